@@ -1,1 +1,49 @@
-fn main(){}
+//! tailspan tails coding agents' event streams and exports them as OpenTelemetry traces.
+//!
+//! Data flows one way: `source`, `format`, `event`, `trace`, `sink`. `pipeline` joins the first four, `state`
+//! makes them durable, and each `command` picks its input and its sinks.
+
+#![forbid(unsafe_code)]
+
+mod attribute;
+mod command;
+mod config;
+mod content;
+mod event;
+mod format;
+mod log;
+mod pipeline;
+mod sink;
+mod source;
+mod state;
+mod time;
+mod trace;
+
+use std::process::ExitCode;
+
+use config::{Command, Environment, LogFormat, Misuse};
+
+/// Spans are made on one thread and freed on another, which the system's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let environment = Environment::of_process();
+    let outcome = match config::parse(&environment) {
+        Ok(command) => {
+            log::init(command.log_format(), matches!(command, Command::Watch(_)));
+            command::run(command, &environment)
+        }
+        Err(misuse) => {
+            log::init(LogFormat::Text, false);
+            Err(misuse.into())
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        tracing::error!("{error:#}");
+        ExitCode::from(if error.is::<Misuse>() { 2 } else { 1 })
+    })
+}

@@ -1,0 +1,78 @@
+//! `tailspan check`: what `watch` would do with the same settings, without doing it.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use super::watch;
+use crate::config::{CheckArgs, Environment, Misuse};
+use crate::log::{counted, printable};
+use crate::pipeline::Pipeline;
+use crate::sink::spill::Spill;
+use crate::sink::{Courier, Destinations};
+use crate::state::Store;
+use crate::time::Time;
+
+const MAX_FILES_LISTED: usize = 10;
+
+pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
+    let state = arguments.state.path(environment);
+    let input = watch::input(arguments, &state, environment)?;
+    let destinations = arguments.delivery.destinations(environment)?;
+    arguments.delivery.packer(&arguments.common, false, environment)?;
+    // The output file is not opened, since that would create it.
+    let output = destinations.output.clone();
+    let destinations = Destinations { output: None, ..destinations };
+    let courier = Courier::start(&destinations, Spill::set_aside(&state).into(), false).map_err(Misuse::from)?;
+
+    let say = |topic: &str, finding: &str| writeln!(io::stdout(), "{topic:15}{}", printable(finding));
+    let mut sound = true;
+    say("configuration:", &format!("ok; content: {}", input.options.policy.kinds))?;
+    for path in input.roots.missing() {
+        say("input:", &format!("{} does not exist yet; watch would wait for it", path.display()))?;
+    }
+    let mut pipeline = Pipeline::new(input.roots, input.options, Store::temporary()?)?;
+    pipeline.scan(Time::now(), |_| {});
+    let mut by_format: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    for (path, format) in pipeline.survey() {
+        by_format.entry(format).or_default().push(path.display().to_string());
+    }
+    if by_format.is_empty() {
+        say("input:", "no files yet")?;
+    }
+    for (format, paths) in by_format {
+        say("input:", &format!("{}: {format}", counted(paths.len() as u64, "file")))?;
+        paths.iter().take(MAX_FILES_LISTED).try_for_each(|path| say("", &format!("  {path}")))?;
+    }
+    sound &= pipeline.tally().unreadable == 0;
+
+    let stored = Store::inspect(&state).inspect_err(|_| sound = false);
+    say(
+        "state:",
+        &stored.map_or_else(
+            |error| format!("{error:#}"),
+            |store| format!("{}: {}", state.display(), if store.is_some() { "ok" } else { "none yet" }),
+        ),
+    )?;
+    if let Some(output) = output {
+        let has_folder = output.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir());
+        sound &= has_folder;
+        say(
+            "output:",
+            &format!("{}: {}", output.display(), if has_folder { "ok" } else { "its folder does not exist" }),
+        )?;
+    }
+    if let Some(endpoint) = &destinations.endpoint {
+        let problem = courier.try_endpoint();
+        sound &= problem.is_none();
+        let finding = problem.map_or_else(
+            || "ok".to_owned(),
+            |why| format!("{why}. Start a receiver there, or name another with --endpoint"),
+        );
+        say("endpoint:", &format!("{}: {finding}", endpoint.shown()))?;
+    }
+    if destinations.webhook.is_some() {
+        say("alerts:", "a webhook is set; it was not tried, since that would alert someone")?;
+    }
+    Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

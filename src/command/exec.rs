@@ -1,0 +1,137 @@
+//! `tailspan exec`: runs an agent and traces its output, without getting in its way.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithOrigin;
+use signal_hook::low_level::siginfo::Cause;
+
+use super::once::{Flow, Reading};
+use super::shipment::{SUBAGENT_FAILED, Shipment};
+use crate::config::{Environment, ExecArgs, Input, Misuse};
+use crate::pipeline::PipeInput;
+use crate::sink::direct::Overflow;
+use crate::sink::spill::Spill;
+use crate::source::{Roots, pipe};
+
+/// How long after the command's end delivery may go on.
+const DELIVERY_TIME: Duration = Duration::from_secs(3);
+const FORWARD_TEXT: &str = "CLAUDE_CODE_FORWARD_SUBAGENT_TEXT";
+
+pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
+    let ExecArgs { command, delivery, common, .. } = arguments;
+    if delivery.output.as_deref() == Some(Path::new("-")) {
+        return Err(Misuse("standard output is the command's, so give --output a file".into()).into());
+    }
+    let (destinations, packer) = (delivery.destinations(environment)?, delivery.packer(common, true, environment)?);
+    let spill = Spill::undelivered(&arguments.state.path(environment));
+    let mut shipment = Shipment::new(&destinations, packer, spill, Overflow::Keep, None)?;
+    let mut reading = Reading::new(Input {
+        paths: Vec::new(),
+        roots: Roots::new(&[], &[], &[])?,
+        options: common.options(environment)?,
+    })?;
+
+    let (program, program_arguments) = command.split_first().context("name a command")?;
+    let signals = SignalsInfo::<WithOrigin>::new([SIGCHLD])?;
+    let forward_text = environment.get(FORWARD_TEXT).unwrap_or("1");
+    let mut child = match Command::new(program)
+        .args(program_arguments)
+        .env(FORWARD_TEXT, forward_text)
+        .stdout(Stdio::piped())
+        .spawn()
+    {
+        Ok(child) => child,
+        Err(error) => {
+            tracing::error!("cannot run {}: {error}", program.display());
+            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
+        }
+    };
+    // Only now, so that the command inherits the signals that were ignored, as under nohup.
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2] {
+        signals.add_signal(signal)?;
+    }
+    let output = File::from(OwnedFd::from(child.stdout.take().context("the command has no output")?));
+    let chunks = pipe::pump(output, Some(pipe::standard_output()?), reading.stop.clone());
+    let stop = reading.stop.clone();
+    let supervisor = thread::spawn(move || supervise(child, signals, &stop));
+
+    let mut input = PipeInput::new(Path::new("the command's output"), None);
+    let traced = reading
+        .read_pipe(&mut input, &chunks, &mut |harvest, flow| shipment.take(harvest, flow))
+        .and_then(|()| reading.pipeline.finish(|harvest, _| shipment.take(harvest, Flow::Paused)));
+    if let Err(error) = traced {
+        tracing::error!("tracing stopped: {error:#}");
+        chunks.iter().for_each(drop);
+    }
+    let status = supervisor.join().ok().context("lost track of the command")??;
+
+    reading.report_skipped_lines();
+    if input.bookmark.format.is_none() && !is_a_question(program_arguments) {
+        tracing::warn!("the command printed no agent events, so nothing was traced{}", missing_flags(command));
+    }
+    let subagent_failed = arguments.fail_on_subagent_error && shipment.failed_subagents > 0;
+    match shipment.finish(Some(Instant::now() + DELIVERY_TIME)) {
+        Ok(report) => report.summary.iter().for_each(|line| tracing::info!("{line}")),
+        Err(error) => tracing::error!("{error:#}"),
+    }
+    Ok(if status.success() && subagent_failed { SUBAGENT_FAILED.into() } else { end_like(status) })
+}
+
+/// Passes signals on until the command ends, and then sets `ended`.
+fn supervise(
+    mut child: Child,
+    mut signals: SignalsInfo<WithOrigin>,
+    ended: &Arc<AtomicBool>,
+) -> std::io::Result<ExitStatus> {
+    loop {
+        if let Some(status) = child.try_wait().transpose() {
+            ended.store(true, Ordering::Relaxed);
+            return status;
+        }
+        for received in signals.wait().filter(|received| received.signal != SIGCHLD) {
+            // A terminal sends Ctrl-C to the command as well, and an agent takes a second one as "quit now".
+            let from_keyboard = received.cause == Cause::Kernel && matches!(received.signal, SIGINT | SIGQUIT);
+            if let Some(signal) = Signal::from_named_raw(received.signal).filter(|_| !from_keyboard) {
+                _ = kill_process(Pid::from_child(&child), signal);
+            }
+        }
+    }
+}
+
+/// A command that a signal killed is reported by dying of the same signal.
+fn end_like(status: ExitStatus) -> ExitCode {
+    if let Some(signal) = status.signal() {
+        _ = signal_hook::low_level::emulate_default_handler(signal);
+    }
+    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+}
+
+/// Asking for a version or for help starts no run.
+fn is_a_question(arguments: &[OsString]) -> bool {
+    arguments.last().is_some_and(|last| ["-v", "--version", "-h", "--help"].iter().any(|flag| last == flag))
+}
+
+fn missing_flags(command: &[OsString]) -> String {
+    let has = |flags: &[&str]| command.iter().any(|argument| flags.iter().any(|flag| argument == flag));
+    let needed: [(&str, &[&str]); 3] = [
+        ("-p", &["-p", "--print"]),
+        ("--output-format stream-json", &["stream-json", "--output-format=stream-json"]),
+        ("--verbose", &["--verbose"]),
+    ];
+    let missing: Vec<&str> = needed.iter().filter(|(_, spellings)| !has(spellings)).map(|(flag, _)| *flag).collect();
+    if missing.is_empty() { String::new() } else { format!("; give claude `{}`", missing.join(" ")) }
+}

@@ -1,0 +1,76 @@
+//! `tailspan export`: reads to the end, delivers, and says what it did.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::atomic::Ordering;
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::once::Reading;
+use super::shipment::{SUBAGENT_FAILED, Shipment};
+use crate::config::{Environment, ExportArgs, LogFormat, Misuse};
+use crate::sink::direct::Overflow;
+use crate::sink::spill::Spill;
+use crate::source::pipe;
+
+pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
+    let ExportArgs { paths, delivery, common, .. } = arguments;
+    let output = delivery.output.as_deref();
+    check_streams(arguments, output)?;
+    let mut reading = Reading::new(arguments.selection.input(paths, output.as_slice(), common, environment)?)?;
+    let overflow = if reading.has_pipes() { Overflow::WaitOrKeep } else { Overflow::Wait };
+    let (destinations, packer) = (delivery.destinations(environment)?, delivery.packer(common, true, environment)?);
+    let spill = Spill::undelivered(&arguments.state.path(environment));
+    let mut shipment = Shipment::new(&destinations, packer, spill, overflow, arguments.run.clone())?;
+    if reading.has_pipes() {
+        // Ctrl-C reaches the agent too, and its last lines are worth waiting for. A second signal is final.
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_conditional_default(signal, reading.stop.clone())?;
+            signal_hook::flag::register(signal, reading.stop.clone())?;
+        }
+    }
+
+    let tee = arguments.tee.then(pipe::standard_output).transpose()?;
+    let mut all_read = reading.read_all(tee, |harvest, flow| shipment.take(harvest, flow))?;
+    reading.stop.store(true, Ordering::Relaxed);
+    if all_read && shipment.spans == 0 {
+        all_read = false;
+        match &arguments.run {
+            Some(id) => tracing::error!("no run's trace id starts with {id}; `tailspan show` lists the runs"),
+            None => tracing::error!("no agent events: the input has only bookkeeping lines, and no run"),
+        }
+    }
+    let subagent_failed = arguments.fail_on_subagent_error && shipment.failed_subagents > 0;
+    let report = shipment.finish(None)?;
+    let stdout_is_taken = arguments.tee || output == Some(Path::new("-"));
+    for line in report.summary {
+        match common.log_format {
+            _ if !stdout_is_taken => writeln!(io::stdout(), "{line}")?,
+            LogFormat::Json => tracing::info!("{line}"),
+            LogFormat::Text => _ = writeln!(io::stderr(), "{line}"),
+        }
+    }
+    Ok(match (all_read && report.all_delivered, subagent_failed) {
+        (false, _) => ExitCode::FAILURE,
+        (true, true) => SUBAGENT_FAILED.into(),
+        (true, false) => ExitCode::SUCCESS,
+    })
+}
+
+fn check_streams(arguments: &ExportArgs, output: Option<&Path>) -> Result<(), Misuse> {
+    let is_input = |output: &Path| {
+        output.is_file() && arguments.paths.iter().any(|path| path.canonicalize().ok() == output.canonicalize().ok())
+    };
+    let problem = match output {
+        _ if arguments.tee && !arguments.paths.iter().any(|path| pipe::is_pipe(path)) => {
+            "--tee passes standard input on, so give - as the path"
+        }
+        Some(output) if arguments.tee && output == Path::new("-") => {
+            "--tee and --output - cannot share standard output"
+        }
+        Some(output) if is_input(output) => "--output would overwrite an input",
+        _ => return Ok(()),
+    };
+    Err(Misuse(problem.into()))
+}

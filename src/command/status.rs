@@ -1,0 +1,156 @@
+//! `tailspan status`: what a state directory holds.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use serde::Serialize;
+
+use crate::config::{Environment, StatusArgs};
+use crate::log::{counted, printable};
+use crate::sink::LaneName;
+use crate::sink::durable::{LAST_ERROR, LAST_ERROR_TIME};
+use crate::sink::spill::Spill;
+use crate::source::Role;
+use crate::state::{self, Store};
+
+const MAX_FILES_LISTED: usize = 10;
+
+#[derive(Debug, Default, Serialize)]
+struct Status {
+    state_dir: String,
+    running: bool,
+    files: Vec<FileStatus>,
+    unread_bytes: u64,
+    open_runs: usize,
+    open_subagents: usize,
+    outbox_spans: u64,
+    outbox_bytes: u64,
+    outbox_alerts: u64,
+    set_aside_spans: u64,
+    undelivered_files: u64,
+    last_error: Option<String>,
+    last_error_time: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct FileStatus {
+    path: String,
+    format: Option<&'static str>,
+    read_bytes: u64,
+    unread_bytes: u64,
+}
+
+pub fn run(arguments: &StatusArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
+    let folder = arguments.state.path(environment);
+    let set_aside = Spill::set_aside(&folder);
+    let mut status = Status {
+        state_dir: folder.display().to_string(),
+        running: state::is_in_use(&folder),
+        // Each line holds one span.
+        set_aside_spans: File::open(set_aside.path())
+            .map_or(0, |file| BufReader::new(file).split(b'\n').map_while(Result::ok).count() as u64),
+        undelivered_files: fs::read_dir(Spill::undelivered_folder(&folder)).map_or(0, |files| files.count() as u64),
+        ..Status::default()
+    };
+    match Store::inspect(&folder)? {
+        Some(store) => status.read(&store).with_context(|| format!("the state in {} is damaged", folder.display()))?,
+        None if status.running || status.undelivered_files > 0 => {}
+        None => anyhow::bail!(
+            "there is no state in {}; `tailspan watch` makes it, or name another with --state-dir",
+            folder.display()
+        ),
+    }
+    let text = if arguments.json {
+        serde_json::to_string_pretty(&status)?
+    } else {
+        status.lines(set_aside.path(), Spill::undelivered_folder(&folder)).join("\n")
+    };
+    writeln!(io::stdout(), "{text}")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Status {
+    fn read(&mut self, store: &Store) -> anyhow::Result<()> {
+        store.each_file(|_, file| {
+            if let Some(metadata) =
+                fs::metadata(&file.path).ok().filter(|_| file.role != Role::Foreign && file.missing_since.is_none())
+            {
+                self.files.push(FileStatus {
+                    path: file.path.display().to_string(),
+                    format: file.bookmark.format.map(|format| format.name()),
+                    read_bytes: file.position.offset,
+                    unread_bytes: metadata.len().saturating_sub(file.position.offset),
+                });
+            }
+        })?;
+        self.files.sort_by(|a, b| (b.unread_bytes, &a.path).cmp(&(a.unread_bytes, &b.path)));
+        self.unread_bytes = self.files.iter().map(|file| file.unread_bytes).sum();
+        for conversation in store.open_conversations()?.values() {
+            self.open_runs += conversation.tree.open_runs().max(usize::from(conversation.is_waiting_for_time()));
+            self.open_subagents += conversation.tree.open_subagents().count();
+        }
+        let (endpoint, output) =
+            (store.backlog(LaneName::Endpoint.as_str())?, store.backlog(LaneName::Output.as_str())?);
+        (self.outbox_spans, self.outbox_bytes) = (endpoint.0.max(output.0), endpoint.1 + output.1);
+        self.outbox_alerts = store.backlog(LaneName::Webhook.as_str())?.0;
+        (self.last_error, self.last_error_time) = (store.note(LAST_ERROR)?, store.note(LAST_ERROR_TIME)?);
+        Ok(())
+    }
+
+    fn lines(&self, set_aside: &Path, undelivered: PathBuf) -> Vec<String> {
+        let resend = |count: u64, path: &Path| {
+            if count > 0 { format!("; to send: tailspan export {}", path.display()) } else { String::new() }
+        };
+        let error =
+            self.last_error.as_ref().zip(self.last_error_time.as_ref()).map(|(error, time)| format!("{time} {error}"));
+        let mut lines = vec![
+            format!("state:        {}", self.state_dir),
+            format!("daemon:       {}", if self.running { "running" } else { "not running" }),
+            format!("files:        {}", self.files.len()),
+        ];
+        for file in self.files.iter().take(MAX_FILES_LISTED) {
+            lines.push(format!(
+                "  {} ({}): {} bytes read, {} unread",
+                file.path,
+                file.format.unwrap_or("no events yet"),
+                file.read_bytes,
+                file.unread_bytes
+            ));
+        }
+        lines.extend(
+            self.files
+                .len()
+                .checked_sub(MAX_FILES_LISTED + 1)
+                .map(|more| format!("  and {} more; --json lists them all", more + 1)),
+        );
+        lines.extend([
+            format!("unread bytes: {}", self.unread_bytes),
+            format!(
+                "open runs:    {}, with {} at work",
+                self.open_runs,
+                counted(self.open_subagents as u64, "subagent")
+            ),
+            format!(
+                "outbox:       {} ({} bytes), {}",
+                counted(self.outbox_spans, "span"),
+                self.outbox_bytes,
+                counted(self.outbox_alerts, "alert")
+            ),
+            format!(
+                "set aside:    {}{}",
+                counted(self.set_aside_spans, "span"),
+                resend(self.set_aside_spans, set_aside)
+            ),
+            format!(
+                "left by exec: {}{}",
+                counted(self.undelivered_files, "file"),
+                resend(self.undelivered_files, &undelivered.join("*"))
+            ),
+            format!("last error:   {}", error.as_deref().unwrap_or("none")),
+        ]);
+        lines.iter().map(|line| printable(line)).collect()
+    }
+}

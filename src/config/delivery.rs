@@ -1,0 +1,163 @@
+//! The delivery options, checked and put together.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::TraceContextExt;
+use opentelemetry_otlp as otlp;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use reqwest::Url;
+
+use super::cli::{Common, Compression, Delivery, SpanNames};
+use super::layers::pairs;
+use super::{Environment, Misuse};
+use crate::sink::alert::{AlertKind, TraceUrl};
+use crate::sink::otlp::{Endpoint, Envelope, Parent, Protocol};
+use crate::sink::{Destinations, Packer, Tls};
+
+const TRACES_PATH: &str = "/v1/traces";
+const DEFAULT_TIMEOUT: Duration = otlp::OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT;
+
+impl Delivery {
+    pub fn destinations(&self, environment: &Environment) -> Result<Destinations, Misuse> {
+        let endpoint =
+            (self.endpoint.is_some() || self.output.is_none()).then(|| self.endpoint(environment)).transpose()?;
+        // The webhook's URL is a secret, so the message does not repeat it.
+        let webhook = self
+            .alert_webhook
+            .as_deref()
+            .map(|url| web_url(url).ok_or_else(|| Misuse("--alert-webhook is not an http or https URL".into())));
+        Ok(Destinations {
+            endpoint,
+            output: self.output.clone(),
+            webhook: webhook.transpose()?.map(|url| (url, self.alert_format)),
+        })
+    }
+
+    /// A daemon is not `nested`: under `TRACEPARENT`, all its runs would be one trace.
+    pub fn packer(&self, common: &Common, nested: bool, environment: &Environment) -> Result<Packer, Misuse> {
+        if self.trace_url.as_ref().is_some_and(|template| !template.contains("{trace_id}")) {
+            return Err(Misuse(
+                "--trace-url needs {trace_id} in it, as in http://localhost:16686/trace/{trace_id}".into(),
+            ));
+        }
+        let standard = environment.get("OTEL_RESOURCE_ATTRIBUTES").map(pairs).unwrap_or_default();
+        let mut resource = BTreeMap::new();
+        for (pair, source) in standard
+            .iter()
+            .map(|pair| (pair, "OTEL_RESOURCE_ATTRIBUTES"))
+            .chain(self.resource_attribute.iter().map(|pair| (pair, "--resource-attribute")))
+        {
+            let (key, value) =
+                pair.split_once('=').ok_or_else(|| Misuse(format!("{source}: `{pair}` is not KEY=VALUE")))?;
+            resource.insert(key.trim().to_owned(), value.trim().to_owned());
+        }
+        resource.extend(self.service_name.clone().map(|name| ("service.name".to_owned(), name)));
+        let envelope = Envelope {
+            resource: resource.into_iter().filter(|(key, value)| !key.is_empty() && !value.is_empty()).collect(),
+            parent: nested.then(|| parent(environment)).flatten(),
+            detailed_names: common.span_names == SpanNames::Detailed,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+        };
+        let alert_on = match (&self.alert_webhook, &self.alert_on[..]) {
+            (None, _) => &[],
+            (Some(_), []) => AlertKind::value_variants(),
+            (Some(_), chosen) => chosen,
+        };
+        Ok(Packer::new(envelope, TraceUrl(self.trace_url.clone()), alert_on.to_vec()))
+    }
+
+    fn endpoint(&self, environment: &Environment) -> Result<Endpoint, Misuse> {
+        let mut headers = HeaderMap::new();
+        for header in &self.header {
+            let parsed = header.split_once('=').and_then(|(name, value)| {
+                Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
+            });
+            let (name, mut value) = parsed.ok_or_else(|| {
+                Misuse("a header (--header or OTEL_EXPORTER_OTLP_HEADERS) is not a valid NAME=VALUE".into())
+            })?;
+            value.set_sensitive(true);
+            headers.append(name, value);
+        }
+        let identity = match (pem(&self.client_certificate)?, pem(&self.client_key)?) {
+            (None, None) => None,
+            (certificate, key) => Some(
+                certificate
+                    .zip(key)
+                    .ok_or_else(|| Misuse("mutual TLS needs both --client-certificate and --client-key".into()))?,
+            ),
+        };
+        Ok(Endpoint {
+            url: self.url(environment)?,
+            protocol: self.protocol,
+            headers,
+            timeout: self
+                .timeout
+                .filter(|timeout| !timeout.is_zero())
+                .unwrap_or(DEFAULT_TIMEOUT)
+                .min(Duration::from_secs(3600)),
+            gzip: self.compression == Compression::Gzip,
+            tls: Tls { authority: pem(&self.certificate)?, identity },
+        })
+    }
+
+    fn url(&self, environment: &Environment) -> Result<Url, Misuse> {
+        let is_grpc = self.protocol == Protocol::Grpc;
+        let written =
+            self.endpoint.as_deref().unwrap_or(if is_grpc { "http://localhost:4317" } else { "http://localhost:4318" });
+        let url = if is_grpc && !written.contains("://") {
+            let insecure = [otlp::OTEL_EXPORTER_OTLP_TRACES_INSECURE, otlp::OTEL_EXPORTER_OTLP_INSECURE]
+                .into_iter()
+                .find_map(|name| environment.get(name));
+            let plain = web_url(&format!("http://{written}"));
+            let is_plain = insecure.map_or_else(
+                || plain.as_ref().is_some_and(Endpoint::is_loopback),
+                |flag| flag.eq_ignore_ascii_case("true"),
+            );
+            if is_plain { plain } else { web_url(&format!("https://{written}")) }
+        } else {
+            web_url(written)
+        };
+        let mut url =
+            url.ok_or_else(|| Misuse("--endpoint is not an http or https URL, such as http://localhost:4318".into()))?;
+        let is_whole = environment.get(otlp::OTEL_EXPORTER_OTLP_TRACES_ENDPOINT).map(str::trim) == Some(written)
+            || url.path().ends_with(TRACES_PATH);
+        if !is_grpc && !is_whole {
+            url.set_path(&format!("{}{TRACES_PATH}", url.path().trim_end_matches('/')));
+        }
+        Ok(url)
+    }
+}
+
+fn web_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host())
+}
+
+fn pem(path: &Option<PathBuf>) -> Result<Option<Vec<u8>>, Misuse> {
+    let read = |path: &PathBuf| match std::fs::read(path) {
+        Ok(bytes) if memchr::memmem::find(&bytes, b"-----BEGIN ").is_some() => Ok(bytes),
+        Ok(_) => Err(Misuse(format!("{} is not a PEM file", path.display()))),
+        Err(error) => Err(Misuse(format!("cannot read {}: {error}", path.display()))),
+    };
+    path.as_ref().map(read).transpose()
+}
+
+fn parent(environment: &Environment) -> Option<Parent> {
+    environment.get("TRACEPARENT")?;
+    let field = |name: &str| Some((name.to_lowercase(), environment.get(name)?.to_owned()));
+    let carrier: HashMap<String, String> = ["TRACEPARENT", "TRACESTATE"].into_iter().filter_map(field).collect();
+    let context = TraceContextPropagator::new().extract(&carrier).span().span_context().clone();
+    if !context.is_valid() {
+        tracing::warn!("TRACEPARENT is not a W3C trace context, so each run is a trace of its own");
+        return None;
+    }
+    Some(Parent {
+        trace: u128::from_be_bytes(context.trace_id().to_bytes()),
+        span: u64::from_be_bytes(context.span_id().to_bytes()),
+        state: context.trace_state().header(),
+    })
+}

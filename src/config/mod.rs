@@ -1,0 +1,129 @@
+//! Flags, variables and the config file, checked once and turned into what the commands use.
+
+mod cli;
+mod delivery;
+mod layers;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use cli::{CheckArgs, Command, ExecArgs, ExportArgs, LogFormat, ShowArgs, StatusArgs, WatchArgs};
+use cli::{Common, Selection, StateDir};
+pub use layers::{command, parse};
+
+use crate::content::{Policy, Redactor};
+use crate::pipeline::Options;
+use crate::source::Roots;
+use crate::time::Time;
+
+/// With no path, only this much of Claude Code's history is read.
+const DEFAULT_SINCE: Duration = Duration::from_secs(24 * 3600);
+
+/// Wrong usage or configuration, which has an exit code of its own.
+#[derive(Debug)]
+pub struct Misuse(pub String);
+
+impl fmt::Display for Misuse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Misuse {}
+
+impl From<anyhow::Error> for Misuse {
+    fn from(error: anyhow::Error) -> Self {
+        Self(format!("{error:#}"))
+    }
+}
+
+/// The process's variables. An empty one counts as unset.
+#[derive(Debug, Default)]
+pub struct Environment(BTreeMap<String, String>);
+
+impl Environment {
+    pub fn of_process() -> Self {
+        let text =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        Self(text.filter(|(_, value)| !value.trim().is_empty()).collect())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    fn home(&self) -> Option<PathBuf> {
+        self.get("HOME").map(PathBuf::from).or_else(std::env::home_dir)
+    }
+}
+
+impl Common {
+    /// What the pipeline needs, for a command that reads no files.
+    pub fn options(&self, environment: &Environment) -> Result<Options, Misuse> {
+        let variables = environment.0.iter().map(|(name, value)| (&**name, &**value));
+        let redactor = if self.no_redact {
+            Redactor::default()
+        } else {
+            Redactor::new(variables, self.redact.clone())
+                .map_err(|_| Misuse("the secret variables are too large to redact".into()))?
+        };
+        Ok(Options {
+            policy: Policy { kinds: self.content.unwrap_or_default(), redactor },
+            format: self.format,
+            ..Options::default()
+        })
+    }
+}
+
+/// What a command reads.
+pub struct Input {
+    pub paths: Vec<PathBuf>,
+    pub roots: Roots,
+    pub options: Options,
+}
+
+impl Selection {
+    /// `own` is what the command itself writes.
+    pub fn input(
+        &self,
+        paths: &[PathBuf],
+        own: &[&Path],
+        common: &Common,
+        environment: &Environment,
+    ) -> Result<Input, Misuse> {
+        let (paths, since) = if paths.is_empty() {
+            let config = environment
+                .get("CLAUDE_CONFIG_DIR")
+                .map(PathBuf::from)
+                .or_else(|| Some(environment.home()?.join(".claude")));
+            let config = config.ok_or_else(|| {
+                Misuse("there is no home directory to find Claude Code's transcripts in; name a path".into())
+            })?;
+            (vec![config.join("projects")], self.since.or(Some(DEFAULT_SINCE)))
+        } else {
+            (paths.to_vec(), self.since)
+        };
+        let since = since.map(|since| Time::now() - since).unwrap_or_default();
+        let files: Vec<PathBuf> = paths.iter().filter(|path| !crate::source::pipe::is_pipe(path)).cloned().collect();
+        Ok(Input {
+            roots: Roots::new(&files, &self.exclude, own)?,
+            paths,
+            options: Options { since, ..common.options(environment)? },
+        })
+    }
+}
+
+impl StateDir {
+    pub fn path(&self, environment: &Environment) -> PathBuf {
+        self.state_dir.clone().unwrap_or_else(|| default_state_dir(environment))
+    }
+}
+
+fn default_state_dir(environment: &Environment) -> PathBuf {
+    let under_home = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/state" };
+    let base =
+        environment.get("XDG_STATE_HOME").map(PathBuf::from).or_else(|| Some(environment.home()?.join(under_home)));
+    base.unwrap_or_default().join("tailspan")
+}

@@ -1,0 +1,67 @@
+//! Redacts and shortens JSON inside its strings, so that it stays valid.
+
+use std::borrow::Cow;
+
+use super::{MAX_VALUE_BYTES, Redactor, Text};
+
+/// Strings are never cut shorter than this: the keys would stop making sense.
+const MIN_STRING_BYTES: usize = 50;
+
+pub fn quote(text: &str) -> String {
+    serde_json::to_string(text).unwrap_or_default()
+}
+
+/// The result does not depend on how the input was spaced or escaped.
+pub fn shorten(json: &str, mut string_limit: usize, redactor: &Redactor) -> Text {
+    loop {
+        let (text, removed) = rewrite(json, string_limit, redactor);
+        let full_length = Some((text.len() + removed) as u64);
+        if text.len() <= MAX_VALUE_BYTES {
+            return Text { text: text.into(), full_length: full_length.filter(|_| removed > 0) };
+        }
+        if string_limit <= MIN_STRING_BYTES {
+            // Too many values rather than too long ones. Quoting at most doubles the opening that is kept.
+            let opening = &text[..text.floor_char_boundary(MAX_VALUE_BYTES / 2 - 1)];
+            return Text { text: quote(opening).into(), full_length };
+        }
+        string_limit =
+            (string_limit * (MAX_VALUE_BYTES - 1_000) / text.len()).min(string_limit * 9 / 10).max(MIN_STRING_BYTES);
+    }
+}
+
+/// Gives the compact JSON, and how many bytes of its strings were cut away.
+fn rewrite(json: &str, string_limit: usize, redactor: &Redactor) -> (String, usize) {
+    let mut out = String::with_capacity(json.len().min(MAX_VALUE_BYTES));
+    let mut removed = 0;
+    let mut rest = json;
+    while !rest.is_empty() {
+        let (between, from_quote) = rest.split_at(rest.find('"').unwrap_or(rest.len()));
+        out.extend(between.split_ascii_whitespace());
+        let (literal, after) = from_quote.split_at(literal_length(from_quote.as_bytes()));
+        rest = after;
+        let Some(inner) = literal.get(1..literal.len().saturating_sub(1)) else { continue };
+        let decoded: Cow<str> = if inner.contains('\\') {
+            serde_json::from_str::<String>(literal).unwrap_or_default().into()
+        } else {
+            inner.into()
+        };
+        let redacted = redactor.apply(&decoded);
+        let kept = &redacted[..redacted.floor_char_boundary(string_limit)];
+        removed += redacted.len() - kept.len();
+        if kept == inner { out.push_str(literal) } else { out.push_str(&quote(kept)) }
+    }
+    (out, removed)
+}
+
+/// The length of the string literal that `bytes` opens with, quotes included.
+fn literal_length(bytes: &[u8]) -> usize {
+    let mut position = 1;
+    while let Some(found) = bytes.get(position..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        position += found + 1;
+        if bytes[position - 1] == b'"' {
+            return position;
+        }
+        position += 1;
+    }
+    bytes.len()
+}

@@ -1,0 +1,232 @@
+//! Sorts changed files into main files, which are queued, and subagents' own files, which wait to be asked for.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::tracer::conversation_key;
+use super::{Key, Pipeline};
+use crate::attribute::Name;
+use crate::format::{Format, Layout, Lead, Next, Record};
+use crate::source::{FileId, Fill, Reach, Role, TrackedFile, Window, path_hash};
+use crate::time::Time;
+
+/// How long a new part of a rotated log is left alone, in case it is a copy whose original is yet to be truncated.
+const COPY_GRACE: Duration = Duration::from_secs(2);
+/// How long after a subagent's file its meta file may still appear.
+const META_GRACE: Duration = Duration::from_secs(10);
+/// How many records are looked at for a file's first message.
+const MAX_PEEKED: usize = 200;
+
+/// The files of conversations that have several.
+#[derive(Debug, Default)]
+pub struct Households {
+    mains: FxHashMap<Key, FileId>,
+    /// By conversation, and by the hash of the subagent's id.
+    subagents: BTreeMap<(Key, u64), FileId>,
+    /// Conversations with subagents' files and no main file, and when those were last written.
+    pub orphans: BTreeMap<Key, Time>,
+    /// What was last seen at a file's offset, for the one conversation that is being read.
+    leads: (Key, FxHashMap<FileId, (u64, Lead)>),
+}
+
+impl Households {
+    pub fn key_of(&self, main: &TrackedFile) -> Option<Key> {
+        match (Layout::of(&main.path), main.path.parent()) {
+            (Layout::Session { id }, Some(project)) => {
+                Some(conversation_key(Format::ClaudeTranscript, id, path_hash(project)))
+            }
+            _ => main.bookmark.conversation.filter(|_| main.bookmark.format.is_some_and(Format::is_on_disk_history)),
+        }
+    }
+
+    pub fn subagents(&self, key: Key) -> impl Iterator<Item = FileId> {
+        self.subagents.range((key, 0)..=(key, u64::MAX)).map(|(_, file)| *file)
+    }
+
+    pub fn subagent(&self, key: Key, id: &str) -> Option<FileId> {
+        self.subagents.get(&(key, xxh3_64(id.as_bytes()))).copied()
+    }
+
+    pub fn set_main(&mut self, key: Key, main: FileId) {
+        self.mains.insert(key, main);
+        self.orphans.remove(&key);
+    }
+}
+
+impl Pipeline {
+    /// Queues what changed since the last call.
+    pub(super) fn take_changes(&mut self, now: Time) {
+        let mut stirred = self.files.take_stirred(now);
+        stirred.retain(|id| self.files.get(*id).is_some_and(|file| file.reach != Reach::Outside));
+        let (subagents, mains): (Vec<FileId>, Vec<FileId>) =
+            stirred.into_iter().partition(|id| self.role_of(*id) == Role::Subagent);
+        for id in mains {
+            if let Some(key) = self.files.get(id).and_then(|file| self.households.key_of(file)) {
+                self.households.set_main(key, id);
+            }
+            if self.files.get(id).is_some_and(|file| file.modified >= self.since || file.position.offset > 0) {
+                self.queue_main(id, now);
+            }
+        }
+        for id in subagents {
+            let Some(file) = self.files.get(id) else { continue };
+            let (Some(key), Layout::Subagent { id: agent, .. }) = (file.bookmark.conversation, Layout::of(&file.path))
+            else {
+                continue;
+            };
+            self.households.subagents.insert((key, xxh3_64(agent.as_bytes())), id);
+            let main = self
+                .households
+                .mains
+                .get(&key)
+                .copied()
+                .filter(|main| self.files.get(*main).is_some_and(|main| main.size > 0));
+            match main {
+                _ if file.modified < self.since || file.unread() == 0 => {}
+                Some(main) => self.queue_main(main, now),
+                None if file.reach > Reach::Companion => {
+                    let written = self.households.orphans.entry(key).or_default();
+                    *written = file.modified.max(*written);
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn queue_main(&mut self, id: FileId, now: Time) {
+        let Some(file) = self.files.get(id).filter(|file| file.role != Role::Undecided) else { return };
+        let may_be_copy = file.position.offset == 0 && file.is_rotated() && !file.expected;
+        let original_is_read = || {
+            self.files
+                .iter()
+                .any(|(other, original)| other != id && original.family == file.family && original.position.offset > 0)
+        };
+        if may_be_copy && !self.ending && now < file.modified + COPY_GRACE && original_is_read() {
+            self.revisits.insert(((file.modified + COPY_GRACE).min(now + COPY_GRACE), id));
+            return;
+        }
+        if file.began.is_none() && file.position.offset == 0 && matches!(Layout::of(&file.path), Layout::Session { .. })
+        {
+            self.join_lineage(id);
+        }
+        self.files.enqueue(id);
+    }
+
+    /// Puts a session in one family with its forks, so that the original is read first.
+    fn join_lineage(&mut self, id: FileId) {
+        let mut began = None;
+        let lineage = self.peek(id, |record, _| {
+            began = began.or(record.time());
+            Layout::lineage(record).map(|first| xxh3_64(first.as_bytes()))
+        });
+        if let Some((file, family)) = self.files.get_mut(id).zip(lineage) {
+            (file.family, file.began) = (family, Some(began.unwrap_or(file.modified)));
+        }
+    }
+
+    fn role_of(&mut self, id: FileId) -> Role {
+        let Some(file) = self.files.get(id) else { return Role::Foreign };
+        if file.role != Role::Undecided {
+            return file.role;
+        }
+        let key = |session: &str, project| conversation_key(Format::ClaudeTranscript, session, project);
+        let (role, conversation) = match Layout::of(&file.path) {
+            Layout::Subagent { project, session: Some(session), .. } => {
+                (Role::Subagent, Some(key(session, path_hash(project))))
+            }
+            Layout::Subagent { project, .. } => {
+                let (project, is_companion) = (path_hash(project), file.reach == Reach::Companion);
+                let owner = self.peek(id, |record, format| {
+                    let speaks = Layout::lineage(record).is_some() || !format.is_on_disk_history();
+                    let owner = Layout::owner(record).map(|session| key(session, project));
+                    (speaks || owner.is_some()).then_some(owner)
+                });
+                match owner {
+                    Some(Some(key)) => (Role::Subagent, Some(key)),
+                    Some(None) if !is_companion => (Role::Main, None),
+                    _ => return Role::Undecided,
+                }
+            }
+            _ => (Role::Main, None),
+        };
+        if let Some(file) = self.files.get_mut(id) {
+            (file.role, file.bookmark.conversation) = (role, conversation);
+        }
+        role
+    }
+
+    /// Tells a conversation's reader which of its subagents' files have unread messages.
+    pub(super) fn introduce(&mut self, key: Key, now: Time) {
+        if self.households.leads.0 != key {
+            self.households.leads = (key, FxHashMap::default());
+        }
+        let mut leads = Vec::new();
+        for id in self.households.subagents(key).collect::<Vec<FileId>>() {
+            let Some(file) = self.files.get(id).filter(|file| file.unread() > 0) else { continue };
+            let reader =
+                self.tracer.conversations.get_mut(&key).and_then(|conversation| conversation.reader.subagent_files());
+            if matches!((reader, Layout::of(&file.path)), (Some(reader), Layout::Subagent { id, .. }) if !reader.is_reading(id))
+            {
+                leads.extend(self.lead(id, now));
+            }
+        }
+        if let Some(reader) =
+            self.tracer.conversations.get_mut(&key).and_then(|conversation| conversation.reader.subagent_files())
+        {
+            reader.introduce(leads);
+        }
+    }
+
+    fn lead(&mut self, id: FileId, now: Time) -> Option<Lead> {
+        let file = self.files.get(id)?;
+        let (path, offset, written) = (file.path.clone(), file.position.offset, file.modified);
+        let settled = self.ending || written + META_GRACE < now;
+        if let Some((_, lead)) = self.households.leads.1.get(&id).filter(|(seen_at, _)| *seen_at == offset && settled) {
+            return Some(lead.clone());
+        }
+        let meta = || fs::read_to_string(Layout::meta_file(&path)).unwrap_or_default();
+        let policy = self.tracer.policy.clone();
+        let lead = self.peek(id, |record, _| Lead::new(&path, record, meta, written, &policy))?;
+        if settled {
+            self.households.leads.1.insert(id, (offset, lead.clone()));
+        }
+        Some(lead)
+    }
+
+    /// The id of a conversation that only subagents' files speak of.
+    pub(super) fn orphan_id(&mut self, key: Key) -> Option<Name> {
+        let files: Vec<FileId> = self.households.subagents(key).collect();
+        files
+            .into_iter()
+            .find_map(|file| self.peek(file, |record, _| record.conversation().map(crate::attribute::name)))
+    }
+
+    /// The first thing that `look` makes of a file's unread records, which stay unread.
+    pub(super) fn peek<T>(&mut self, id: FileId, mut look: impl FnMut(&Record, Format) -> Option<T>) -> Option<T> {
+        let handle = self.files.open(id).ok()??;
+        let file = self.files.get(id)?;
+        let (mut window, mut bookmark) = (Window::small(file.position), file.bookmark);
+        let mut peeked = 0;
+        while peeked < MAX_PEEKED {
+            let next = bookmark.next(window.bytes(), window.at_end(), self.tracer.forced, |bookmark, next| {
+                peeked += 1;
+                let Next::Record { record, format, .. } = next else { return Ok(()) };
+                bookmark.format = Some(format);
+                look(record, format).map_or(Ok(()), Err)
+            });
+            match next {
+                Err(seen) => return Some(seen),
+                Ok(Some(length)) => window.consume(length),
+                Ok(None)
+                    if !window.at_end()
+                        && window.fill(&handle, file.size, bookmark.needs_whole_line()).ok()? == Fill::Read => {}
+                Ok(None) => break,
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,54 @@
+//! Posts alerts.
+
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
+use reqwest::Url;
+
+use super::alert::Alert;
+use super::http::{Poster, Tls};
+use super::reply::Reply;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum AlertFormat {
+    Json,
+    Alertmanager,
+}
+
+#[derive(Debug)]
+pub struct Webhook {
+    poster: Poster,
+    format: AlertFormat,
+}
+
+impl Webhook {
+    pub fn new(mut url: Url, format: AlertFormat) -> anyhow::Result<Self> {
+        if format == AlertFormat::Alertmanager && !url.path().ends_with("/alerts") {
+            url.set_path(&format!("{}/api/v2/alerts", url.path().trim_end_matches('/')));
+        }
+        Ok(Self { poster: Poster::new(url, HeaderMap::new(), TIMEOUT, &Tls::default())?, format })
+    }
+
+    /// The least time between two posts. A chat that wants more says so with `Retry-After`.
+    pub fn pace(&self) -> Duration {
+        Duration::from_millis(if self.format == AlertFormat::Json { 100 } else { 10 })
+    }
+
+    pub async fn send(&self, alert: &Alert) -> Reply {
+        let body = match self.format {
+            AlertFormat::Json => serde_json::to_vec(alert),
+            AlertFormat::Alertmanager => serde_json::to_vec(&alert.for_alertmanager()),
+        };
+        let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        match self.poster.post(headers, body.unwrap_or_default().into()).await {
+            Ok(answer) if answer.status.is_success() => Reply::Accepted,
+            Ok(answer) if answer.status.as_u16() == 500 => Reply::transient(format!("HTTP {}", answer.status)),
+            // The body is left out, since an error page may repeat the secret path.
+            Ok(answer) => answer.failure(""),
+            Err(reply) => reply,
+        }
+    }
+}

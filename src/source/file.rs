@@ -1,0 +1,191 @@
+//! What is known of one input file.
+
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Reach;
+use crate::format::Bookmark;
+use crate::time::Time;
+
+/// How many bytes each of a position's two hashes covers. JSON lines tend to begin and end alike.
+pub const WITNESS_BYTES: u64 = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FileId(pub u32);
+
+/// Only a hint to a file's identity: inodes are reused, and devices are renumbered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Inode(u64, u64);
+
+impl Inode {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self(metadata.dev(), metadata.ino())
+    }
+}
+
+/// How far a file has been read, with enough of what was read to know it again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub offset: u64,
+    /// The hashes of the first bytes, and of the bytes before `offset`.
+    pub head: u64,
+    pub tail: u64,
+}
+
+impl Position {
+    /// Whether `file` holds what was read so far.
+    pub fn is_in(&self, file: &File) -> io::Result<bool> {
+        let length = self.offset.min(WITNESS_BYTES);
+        Ok(length == 0 || holds(file, 0, length, self.head)? && holds(file, self.offset - length, length, self.tail)?)
+    }
+}
+
+pub fn holds(file: &File, at: u64, length: u64, hash: u64) -> io::Result<bool> {
+    let mut bytes = [0; WITNESS_BYTES as usize];
+    let bytes = &mut bytes[..length as usize];
+    match file.read_exact_at(bytes, at) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+        read => read.map(|()| xxh3_64(bytes) == hash),
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    #[default]
+    Undecided,
+    /// Read from start to end.
+    Main,
+    /// Read when its conversation's reader asks for it.
+    Subagent,
+    /// No agent's, and not read.
+    Foreign,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TrackedFile {
+    #[serde(with = "any_path")]
+    pub path: Box<Path>,
+    pub inode: Inode,
+    /// Shared by the files that must be read in order: a log and its rotated parts, or a session and its forks.
+    pub family: u64,
+    /// When its first line was written, where that orders a family.
+    pub began: Option<Time>,
+    pub role: Role,
+    pub position: Position,
+    pub bookmark: Bookmark,
+    /// What lies before this offset is history, and raises no alert.
+    pub history_until: u64,
+    pub modified: Time,
+    /// It was followed out of the watched paths by a rotation.
+    pub strayed: bool,
+    pub missing_since: Option<Time>,
+    #[serde(skip)]
+    pub size: u64,
+    /// When its inode last changed, which a writer cannot set back.
+    #[serde(skip)]
+    pub changed: i64,
+    #[serde(skip)]
+    pub reach: Reach,
+    /// It has been read to its end, so what comes now is live.
+    #[serde(skip)]
+    pub caught_up: bool,
+    /// Its family has been rotated, so it is no half-made copy.
+    #[serde(skip)]
+    pub expected: bool,
+    /// The sweep that last saw it.
+    #[serde(skip)]
+    pub sweep: u8,
+}
+
+impl TrackedFile {
+    pub fn new(path: &Path, metadata: &Metadata, reach: Reach) -> Self {
+        Self {
+            path: path.into(),
+            inode: Inode::of(metadata),
+            family: family_of(path),
+            began: None,
+            role: Role::default(),
+            position: Position::default(),
+            bookmark: Bookmark::default(),
+            history_until: 0,
+            modified: Time::default(),
+            strayed: false,
+            missing_since: None,
+            size: 0,
+            changed: 0,
+            reach,
+            caught_up: false,
+            expected: false,
+            sweep: 0,
+        }
+    }
+
+    /// Whether anything differs from when it was last looked at.
+    pub fn refresh(&mut self, metadata: &Metadata) -> bool {
+        let modified = metadata.modified().map(Time::from).unwrap_or_default();
+        let now = (
+            metadata.len(),
+            modified,
+            metadata.ctime().wrapping_mul(1_000_000_000).wrapping_add(metadata.ctime_nsec()),
+        );
+        let before = (self.size, self.modified, self.changed);
+        (self.size, self.modified, self.changed) = now;
+        now != before
+    }
+
+    pub fn unread(&self) -> u64 {
+        if self.role == Role::Foreign { 0 } else { self.size.saturating_sub(self.position.offset) }
+    }
+
+    /// A newer file has taken its name.
+    pub fn is_rotated(&self) -> bool {
+        self.began.is_none() && self.family != path_hash(&self.path)
+    }
+}
+
+pub fn path_hash(path: &Path) -> u64 {
+    xxh3_64(path.as_os_str().as_bytes())
+}
+
+/// `run.jsonl.1` and `run.jsonl-20261225` are earlier parts of `run.jsonl`.
+pub fn family_of(path: &Path) -> u64 {
+    let bytes = path.as_os_str().as_bytes();
+    let bytes = bytes.strip_suffix(b".old").unwrap_or(bytes);
+    let numbering = bytes.iter().rev().take_while(|byte| byte.is_ascii_digit() || b".-_".contains(byte)).count();
+    let original = Path::new(OsStr::from_bytes(&bytes[..bytes.len() - numbering]));
+    let is_numbered = matches!(bytes.get(bytes.len() - numbering), Some(b'.' | b'-')) && original.extension().is_some();
+    path_hash(if is_numbered { original } else { Path::new(OsStr::from_bytes(bytes)) })
+}
+
+/// A path as text where it is text, and as bytes where it is not.
+mod any_path {
+    use super::*;
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Stored {
+        Text(String),
+        Bytes(Vec<u8>),
+    }
+
+    pub fn serialize<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        match path.to_str() {
+            Some(text) => text.serialize(serializer),
+            None => path.as_os_str().as_bytes().serialize(serializer),
+        }
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Box<Path>, D::Error> {
+        Ok(match Stored::deserialize(deserializer)? {
+            Stored::Text(text) => Path::new(&text).into(),
+            Stored::Bytes(bytes) => Path::new(OsStr::from_bytes(&bytes)).into(),
+        })
+    }
+}

@@ -1,0 +1,246 @@
+//! Every file that is being followed, found by inode and by path.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::Reach;
+use super::file::{FileId, Inode, TrackedFile, path_hash};
+use super::queue::Queue;
+use crate::time::Time;
+
+/// The files that stay open, so that they can be read to their end after a rename or deletion.
+const MAX_HANDLES: usize = 256;
+/// How long a position is kept for a file that is gone, and for one whose whole folder is, as with a volume.
+const FORGET_FILE: Duration = Duration::from_secs(3600);
+const FORGET_FOLDER: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Debug, Default)]
+pub struct Files {
+    pub(super) files: BTreeMap<FileId, Box<TrackedFile>>,
+    pub(super) by_inode: FxHashMap<Inode, FileId>,
+    pub(super) by_path: FxHashMap<u64, FileId>,
+    /// Most recently used last.
+    pub(super) handles: VecDeque<(FileId, Rc<File>)>,
+    /// Files that are not where they were, and have not been looked for yet.
+    pub(super) lost: BTreeSet<FileId>,
+    /// Files that changed since the caller last asked.
+    pub(super) stirred: Vec<FileId>,
+    pub queue: Queue,
+    /// Files whose saved state is out of date, removed ones too.
+    pub unsaved: BTreeSet<FileId>,
+    last_id: u32,
+    sweep: u8,
+}
+
+impl Files {
+    pub fn restore(&mut self, id: FileId, mut file: TrackedFile, reach: Reach) {
+        file.reach = if file.strayed { Reach::Walked } else { reach };
+        if file.strayed && file.missing_since.is_none() {
+            // Looking for it also finds the parts that were rotated after it.
+            self.lost.insert(id);
+        }
+        self.last_id = self.last_id.max(id.0);
+        self.insert(id, file);
+    }
+
+    fn insert(&mut self, id: FileId, file: TrackedFile) {
+        if file.missing_since.is_none() || !self.by_inode.contains_key(&file.inode) {
+            self.by_inode.insert(file.inode, id);
+        }
+        if file.missing_since.is_none() || !self.by_path.contains_key(&path_hash(&file.path)) {
+            self.by_path.insert(path_hash(&file.path), id);
+        }
+        self.files.insert(id, file.into());
+    }
+
+    pub fn get(&self, id: FileId) -> Option<&TrackedFile> {
+        self.files.get(&id).map(|file| &**file)
+    }
+
+    pub fn get_mut(&mut self, id: FileId) -> Option<&mut TrackedFile> {
+        self.unsaved.insert(id);
+        self.files.get_mut(&id).map(|file| &mut **file)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (FileId, &TrackedFile)> {
+        self.files.iter().map(|(id, file)| (*id, &**file))
+    }
+
+    pub fn at_path(&self, path: &Path) -> Option<FileId> {
+        self.by_path.get(&path_hash(path)).copied()
+    }
+
+    /// Notes what is at `path` now.
+    pub fn observe(&mut self, path: &Path, metadata: &Metadata, reach: Reach) {
+        let (inode, replaced) = (Inode::of(metadata), self.at_path(path));
+        let known = self.by_inode.get(&inode).copied();
+        if replaced != known {
+            self.lost.extend(replaced);
+        }
+        let id = match known.filter(|id| Some(*id) == replaced || self.is_same(*id, path)) {
+            Some(id) => id,
+            None => {
+                self.lost.extend(known);
+                self.add(TrackedFile::new(path, metadata, reach))
+            }
+        };
+        let Some(file) = self.files.get_mut(&id) else { return };
+        (file.reach, file.sweep) = (file.reach.max(reach), self.sweep);
+        if file.refresh(metadata) | file.missing_since.take().is_some() {
+            self.stirred.push(id);
+        }
+    }
+
+    /// For a known inode under another path: a link, a rename, or a new file that reuses it.
+    fn is_same(&mut self, id: FileId, path: &Path) -> bool {
+        let Some(file) = self.files.get(&id) else { return false };
+        let is_link = fs::metadata(&file.path).is_ok_and(|there| Inode::of(&there) == file.inode);
+        if is_link {
+            return true;
+        }
+        let renamed = File::open(path).and_then(|handle| file.position.is_in(&handle)).unwrap_or(false);
+        if renamed {
+            self.move_to(id, path, file.inode);
+        }
+        renamed
+    }
+
+    pub(super) fn add(&mut self, file: TrackedFile) -> FileId {
+        self.last_id = self.last_id.wrapping_add(1);
+        let id = FileId(self.last_id);
+        self.insert(id, file);
+        self.unsaved.insert(id);
+        id
+    }
+
+    pub(super) fn move_to(&mut self, id: FileId, path: &Path, inode: Inode) {
+        let Some(mut file) = self.remove(id) else { return };
+        (file.path, file.inode, file.missing_since) = (path.into(), inode, None);
+        self.insert(id, *file);
+        self.stirred.push(id);
+    }
+
+    pub(super) fn remove(&mut self, id: FileId) -> Option<Box<TrackedFile>> {
+        let file = self.files.remove(&id)?;
+        if self.by_inode.get(&file.inode) == Some(&id) {
+            self.by_inode.remove(&file.inode);
+        }
+        if self.at_path(&file.path) == Some(id) {
+            self.by_path.remove(&path_hash(&file.path));
+        }
+        self.close(id);
+        self.unsaved.insert(id);
+        Some(file)
+    }
+
+    /// Looks at one file again.
+    pub fn check(&mut self, id: FileId) {
+        let Some(file) = self.files.get(&id) else { return };
+        if file.missing_since.is_some() {
+            let open = self.handles.iter().find(|(open, _)| *open == id).and_then(|(_, handle)| handle.metadata().ok());
+            if open.zip(self.files.get_mut(&id)).is_some_and(|(metadata, file)| file.refresh(&metadata)) {
+                self.stirred.push(id);
+            }
+            return;
+        }
+        match fs::metadata(&file.path) {
+            Ok(metadata) if metadata.is_file() => self.observe(&file.path.clone(), &metadata, file.reach),
+            _ => _ = self.lost.insert(id),
+        }
+    }
+
+    /// Every file of interest is to be observed between this and [`Self::end_sweep`].
+    pub fn begin_sweep(&mut self) {
+        self.sweep = self.sweep.checked_add(1).unwrap_or(1);
+    }
+
+    pub fn end_sweep(&mut self, now: Time) {
+        let unseen: Vec<FileId> = self.iter().filter(|(_, file)| file.sweep != self.sweep).map(|(id, _)| id).collect();
+        for id in unseen {
+            let Some(file) = self.files.get(&id) else { continue };
+            let kept_for = || if file.path.parent().is_some_and(Path::exists) { FORGET_FILE } else { FORGET_FOLDER };
+            match file.missing_since {
+                Some(since) if now.since(since) > FORGET_FILE && now.since(since) > kept_for() => _ = self.remove(id),
+                _ => self.check(id),
+            }
+        }
+    }
+
+    /// The files that changed, once those that moved have been found.
+    pub fn take_stirred(&mut self, now: Time) -> Vec<FileId> {
+        self.recover(now);
+        std::mem::take(&mut self.stirred)
+    }
+
+    /// `None` if the file is not where it was. It is then looked for.
+    pub fn open(&mut self, id: FileId) -> io::Result<Option<Rc<File>>> {
+        let Some(file) = self.files.get_mut(&id) else { return Ok(None) };
+        let cached =
+            self.handles.iter().rposition(|(open, _)| *open == id).and_then(|place| self.handles.remove(place));
+        let handle = match cached {
+            Some((_, handle)) => handle,
+            None if file.missing_since.is_some() => return Ok(None),
+            None => match File::open(&file.path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    self.lost.insert(id);
+                    return Ok(None);
+                }
+                // Other descriptors may have run out, so ours are given back for the next try.
+                opened => opened.inspect_err(|_| self.handles.clear())?.into(),
+            },
+        };
+        let metadata = handle.metadata()?;
+        if Inode::of(&metadata) != file.inode {
+            self.lost.insert(id);
+            return Ok(None);
+        }
+        file.refresh(&metadata);
+        if self.handles.len() == MAX_HANDLES {
+            self.handles.pop_front();
+        }
+        self.handles.push_back((id, handle.clone()));
+        Ok(Some(handle))
+    }
+
+    pub fn close(&mut self, id: FileId) {
+        self.handles.retain(|(open, _)| *open != id);
+    }
+
+    /// The files that were read lately, which are worth polling often. The others are closed.
+    pub fn recent(&mut self, written_after: Time) -> Vec<FileId> {
+        self.handles.retain(|(id, _)| {
+            self.files.get(id).is_some_and(|file| {
+                file.modified > written_after || file.unread() > 0 && file.missing_since.is_some() && !file.caught_up
+            })
+        });
+        self.handles.iter().map(|(id, _)| *id).collect()
+    }
+
+    /// The file no longer holds what was read from it.
+    pub fn report_changed(&mut self, id: FileId) {
+        self.close(id);
+        self.lost.insert(id);
+    }
+
+    pub fn enqueue(&mut self, id: FileId) {
+        if let Some(file) = self.files.get(&id) {
+            self.queue.push(file.family, id, file.caught_up || file.size < 1 << 16 && self.sweep > 1);
+        }
+    }
+
+    pub fn sort_backlog(&mut self) {
+        self.queue.sort_backlog(|id| self.files.get(&id).map(|file| (file.began.unwrap_or(file.modified), &file.path)));
+    }
+
+    /// A family is read oldest first, and the file that has its name comes last.
+    pub fn dequeue(&mut self) -> Option<FileId> {
+        let rank = |file: &TrackedFile| (!file.is_rotated() && file.missing_since.is_none(), file.began, file.modified);
+        self.queue.pop(|id| self.files.get(&id).map(|file| rank(file)))
+    }
+}

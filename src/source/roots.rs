@@ -1,0 +1,197 @@
+//! The files, directories and globs that the user named, and the files that they stand for.
+
+use std::fs::{self, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use globset::{Glob, GlobBuilder, GlobMatcher, GlobSet};
+use rustc_hash::FxHashSet;
+use walkdir::WalkDir;
+
+use crate::format::Layout;
+
+/// How a file came to be read, from the weakest claim to the strongest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// Outside the paths of this run.
+    #[default]
+    Outside,
+    /// Beside a named session, so read only if it belongs to that.
+    Companion,
+    /// In a folder or matched by a glob, so passed over quietly if it is no agent's.
+    Walked,
+    Named,
+}
+
+pub enum Found<'a> {
+    File(&'a Path, &'a Metadata, Reach),
+    /// A folder in which files of interest can appear.
+    Folder(&'a Path),
+    Unreadable(&'a Path, &'a io::Error),
+}
+
+#[derive(Debug)]
+struct Root {
+    /// The path itself, or the part of a glob before its first wildcard.
+    base: PathBuf,
+    glob: Option<GlobMatcher>,
+    /// How far below `base` a glob can match.
+    depth: usize,
+}
+
+#[derive(Debug)]
+pub struct Roots {
+    roots: Vec<Root>,
+    excluded: GlobSet,
+    /// What tailspan itself writes.
+    own: Vec<PathBuf>,
+}
+
+impl Roots {
+    pub fn new(paths: &[PathBuf], excluded: &[Glob], own: &[&Path]) -> anyhow::Result<Self> {
+        Ok(Self {
+            roots: paths.iter().map(|path| Root::new(path)).collect::<anyhow::Result<_>>()?,
+            excluded: GlobSet::new(excluded)?,
+            own: own.iter().filter_map(|path| std::path::absolute(path).ok()).collect(),
+        })
+    }
+
+    /// The paths that are no globs and do not exist.
+    pub fn missing(&self) -> impl Iterator<Item = &Path> {
+        self.roots.iter().filter(|root| root.glob.is_none() && !root.base.exists()).map(|root| &*root.base)
+    }
+
+    pub fn reach(&self, path: &Path) -> Reach {
+        let strongest = self.roots.iter().map(|root| root.reach(path)).max().unwrap_or_default();
+        if strongest == Reach::Outside || self.excludes(path) { Reach::Outside } else { strongest }
+    }
+
+    pub fn walk(&self, mut visit: impl FnMut(Found)) {
+        let mut sessions = Vec::new();
+        for root in &self.roots {
+            if !root.base.is_dir() {
+                root.base
+                    .ancestors()
+                    .skip(1)
+                    .find(|folder| folder.is_dir())
+                    .into_iter()
+                    .for_each(|folder| visit(Found::Folder(folder)));
+            }
+            let reach = |path: &Path| root.reach(path);
+            let descend = |folder: &Path, depth| depth < root.depth || root.reach(folder) >= Reach::Walked;
+            self.walk_from(&root.base, reach, descend, &mut |found| {
+                if let Found::File(path, ..) = found
+                    && (root.glob.is_some() || path == root.base)
+                    && Layout::may_have_subagents(path)
+                {
+                    sessions.push(path.to_owned());
+                }
+                visit(found);
+            });
+        }
+        let mut projects = FxHashSet::default();
+        for session in &sessions {
+            self.walk_subagents(session, &mut visit);
+            if let Some(project) = session.parent().filter(|project| projects.insert(*project)) {
+                let beside = |path: &Path| {
+                    if matches!(Layout::of(path), Layout::Subagent { .. }) { Reach::Companion } else { Reach::Outside }
+                };
+                self.walk_from(project, beside, |_, depth| depth == 0, &mut visit);
+            }
+        }
+    }
+
+    pub fn walk_subagents(&self, session: &Path, visit: &mut impl FnMut(Found)) {
+        self.walk_from(&Layout::subagent_folder(session), |_| Reach::Companion, |_, _| true, visit);
+    }
+
+    /// Walks a folder that appeared under a root.
+    pub fn walk_below(&self, folder: &Path, visit: &mut impl FnMut(Found)) {
+        self.walk_from(folder, |path| self.reach(path), |_, _| true, visit);
+    }
+
+    fn walk_from(
+        &self,
+        base: &Path,
+        reach: impl Fn(&Path) -> Reach,
+        descend: impl Fn(&Path, usize) -> bool,
+        visit: &mut impl FnMut(Found),
+    ) {
+        let wanted = |entry: &walkdir::DirEntry| {
+            let hidden_store = entry.depth() > 0 && matches!(entry.file_name().to_str(), Some(".git" | "node_modules"));
+            !hidden_store
+                && !self.excludes(entry.path())
+                && (!entry.file_type().is_dir() || descend(entry.path(), entry.depth()))
+        };
+        for entry in WalkDir::new(base).follow_links(true).max_open(8).into_iter().filter_entry(wanted) {
+            match entry {
+                Ok(entry) if entry.file_type().is_dir() => visit(Found::Folder(entry.path())),
+                Ok(entry) => {
+                    let (path, reach) = (entry.path(), reach(entry.path()));
+                    let aside = reach < Reach::Named
+                        && (Layout::of(path) == Layout::Aside || path.extension().is_some_and(|end| end == "tmp"));
+                    if reach != Reach::Outside
+                        && !aside
+                        && let Ok(metadata) = fs::metadata(path)
+                        && metadata.is_file()
+                    {
+                        visit(Found::File(path, &metadata, reach));
+                    }
+                }
+                // What is not there, a broken link and a loop of links hold nothing to read.
+                Err(error) => {
+                    if let (Some(path), Some(cause)) = (error.path(), error.io_error())
+                        && !matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+                    {
+                        visit(Found::Unreadable(path, cause));
+                    }
+                }
+            }
+        }
+    }
+
+    /// A pattern can name the whole path or any of its endings, of the file or of a folder above it.
+    fn excludes(&self, path: &Path) -> bool {
+        let matches = |path: &Path| {
+            let mut rest = path.components();
+            std::iter::from_fn(|| Some(rest.as_path()).filter(|_| rest.next().is_some()))
+                .any(|ending| self.excluded.is_match(ending))
+        };
+        self.own.iter().any(|own| path.starts_with(own)) || !self.excluded.is_empty() && path.ancestors().any(matches)
+    }
+}
+
+impl Root {
+    fn new(path: &Path) -> anyhow::Result<Self> {
+        let is_pattern =
+            |part: &std::path::Component| part.as_os_str().to_string_lossy().contains(['*', '?', '[', '{']);
+        let absolute = |path: &Path| -> anyhow::Result<PathBuf> {
+            let path = std::path::absolute(Path::new(".").join(path))
+                .with_context(|| format!("cannot resolve {}", path.display()))?;
+            Ok(path.components().collect())
+        };
+        if path.exists() || !path.components().any(|part| is_pattern(&part)) {
+            return Ok(Self { base: absolute(path)?, glob: None, depth: usize::MAX });
+        }
+        let base = absolute(&path.components().take_while(|part| !is_pattern(part)).collect::<PathBuf>())?;
+        let rest: PathBuf = path.components().skip_while(|part| !is_pattern(part)).collect();
+        let pattern = rest.to_string_lossy();
+        let glob = GlobBuilder::new(&pattern).literal_separator(true).build()?.compile_matcher();
+        let depth = if pattern.contains("**") { usize::MAX } else { rest.components().count() };
+        Ok(Self { base, glob: Some(glob), depth })
+    }
+
+    fn reach(&self, path: &Path) -> Reach {
+        match (path.strip_prefix(&self.base), &self.glob) {
+            (Ok(rest), None) if rest.as_os_str().is_empty() => Reach::Named,
+            (Ok(_), None) => Reach::Walked,
+            (Ok(rest), Some(glob))
+                if rest.ancestors().any(|part| !part.as_os_str().is_empty() && glob.is_match(part)) =>
+            {
+                Reach::Walked
+            }
+            _ => Reach::Outside,
+        }
+    }
+}

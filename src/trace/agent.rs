@@ -1,0 +1,217 @@
+//! What an open agent gathers: its events and its model calls.
+
+use super::node::{Chat, Node, Sum};
+use super::{EventName, Item, Output, Span, SpanEvent, SpanKind, Tree, id};
+use crate::attribute::{Attribute, Attributes, Name, Value};
+use crate::content::Text;
+use crate::event::{Ending, ModelCall, NodeId, Usage, Voice};
+use crate::time::Time;
+
+/// Past either of these, an agent's older events go out on a continuation span. With its other attributes,
+/// a span then still fits in one request.
+const MAX_HELD_EVENTS: usize = 1_000;
+const MAX_HELD_BYTES: usize = 700_000;
+
+impl Tree {
+    /// Notes a sign of life. A subagent whose first is not its own prompt takes start and prompt from its call.
+    pub(super) fn touch(&mut self, id: NodeId, time: Time, needs_prompt: bool) {
+        let Some(node) = self.nodes.get(&id) else { return };
+        let (call, start) = (node.parent, if needs_prompt { self.start_of(node).min(time) } else { time });
+        self.extend(id, time);
+        let Some(node) = self.nodes.get_mut(&id) else { return };
+        node.cover(start, time);
+        let Some(agent) = node.agent().filter(|agent| !agent.begun) else { return };
+        agent.begun = true;
+        agent.ready = agent.ready.max(start);
+        let brief = call.into_iter().flat_map(|call| self.contents.get(call)).find_map(|item| match item {
+            Item::Brief { description, prompt } => Some((description.clone(), prompt.clone())),
+            _ => None,
+        });
+        let Some((description, prompt)) = brief else { return };
+        if let Some(description) = description {
+            self.contents.push(id, Item::Attribute(Attribute::Description, description.into()));
+        }
+        if needs_prompt {
+            let attributes = Attributes::default().with(Attribute::Content, prompt);
+            self.hold(id, SpanEvent { name: EventName::Prompt, time: start, attributes });
+        }
+    }
+
+    pub(super) fn say(
+        &mut self,
+        id: NodeId,
+        voice: Voice,
+        content: Option<Text>,
+        response: Option<Name>,
+        time: Time,
+        out: &mut Output,
+    ) {
+        let name = match voice {
+            Voice::Prompt => EventName::Prompt,
+            Voice::Thinking | Voice::WithheldThinking => EventName::Thinking,
+            Voice::Text => EventName::Text,
+        };
+        let attributes = Attributes::default()
+            .with(Attribute::Content, content)
+            .with(Attribute::ResponseId, response)
+            .with(Attribute::Withheld, (voice == Voice::WithheldThinking).then_some(true));
+        self.record(id, SpanEvent { name, time, attributes }, out);
+        self.update(id, |agent| match voice {
+            Voice::Prompt => agent.ready = time,
+            Voice::Text => agent.has_text = true,
+            Voice::Thinking | Voice::WithheldThinking => {}
+        });
+    }
+
+    pub(super) fn report(&mut self, id: NodeId, answer: Option<Text>, time: Time, out: &mut Output) {
+        let Some(node) = self.nodes.get_mut(&id) else { return };
+        if node.parent.is_none() {
+            if let Some(answer) = answer {
+                self.contents.push(id, Item::Answer(answer));
+            }
+        } else if node.agent().is_some_and(|agent| !agent.has_text) {
+            self.say(id, Voice::Text, answer, None, time, out);
+        }
+    }
+
+    pub(super) fn record(&mut self, id: NodeId, event: SpanEvent, out: &mut Output) {
+        self.touch(id, event.time, event.name != EventName::Prompt);
+        let Some(agent) = self.nodes.get_mut(&id).and_then(Node::agent) else { return };
+        if agent.held_events >= MAX_HELD_EVENTS || agent.held_bytes + event.weight() > MAX_HELD_BYTES {
+            self.send_events_early(id, out);
+        }
+        self.hold(id, event);
+    }
+
+    fn hold(&mut self, id: NodeId, event: SpanEvent) {
+        self.update(id, |agent| {
+            agent.held_events += 1;
+            agent.held_bytes += event.weight();
+        });
+        self.contents.push(id, Item::Event(event));
+    }
+
+    fn send_events_early(&mut self, id: NodeId, out: &mut Output) {
+        let (attributes, events) = self.gather(id);
+        // The agent's own span still needs its prompt and its answer so far.
+        for (attribute, value) in attributes.iter() {
+            self.contents.push(id, Item::Attribute(*attribute, value.clone()));
+        }
+        let Some(node) = self.nodes.get_mut(&id) else { return };
+        let subject = node.subject.clone();
+        let Some(agent) = node.agent() else { return };
+        (agent.held_events, agent.held_bytes) = (0, 0);
+        agent.continuations += 1;
+        let key = ("", agent.continuations);
+        let times = || events.iter().map(|event| event.time);
+        let (Some(start), Some(end)) = (times().min(), times().max()) else { return };
+        if let Some(span) = self.leaf(id, SpanKind::Continued, subject, key, start, end) {
+            let attributes = Attributes::default().with(Attribute::Continuation, Some(true));
+            out.spans.push(Span { attributes, events, ..span });
+        }
+    }
+
+    pub(super) fn model_call(&mut self, id: NodeId, call: ModelCall, time: Time, out: &mut Output) {
+        self.touch(id, time, true);
+        let Some(agent) = self.nodes.get_mut(&id).and_then(Node::agent) else { return };
+        if call.model.is_some() {
+            agent.model.clone_from(&call.model);
+        }
+        match &mut agent.chat {
+            Some(chat) if call.key.is_some() && chat.call.key == call.key => {
+                chat.end = chat.end.max(time);
+                merge(&mut chat.call, call);
+            }
+            open => {
+                let ready = open.as_ref().map_or(agent.ready, |chat| agent.ready.max(chat.end));
+                let start = call.duration.map_or(ready.min(time), |duration| time - duration);
+                if let Some(chat) = open.replace(Chat { call, start, end: time }) {
+                    self.send_chat(id, chat, Ending::Ok, out);
+                }
+            }
+        }
+    }
+
+    /// A failure that is no part of the open call is a call of its own, which never got an answer.
+    pub(super) fn end_model_call(&mut self, id: NodeId, ending: Ending, time: Time, out: &mut Output) {
+        let Some(agent) = self.nodes.get_mut(&id).and_then(Node::agent) else { return };
+        if ending.is_failure() && !agent.chat.as_ref().is_some_and(|chat| chat.call.pending) {
+            let call = ModelCall { model: agent.model.clone(), pending: true, ..ModelCall::default() };
+            self.model_call(id, call, time, out);
+        }
+        let Some(agent) = self.nodes.get_mut(&id).and_then(Node::agent) else { return };
+        let Some(mut chat) = agent.chat.take() else { return };
+        chat.end = chat.end.max(time);
+        agent.ready = agent.ready.max(chat.end);
+        self.send_chat(id, chat, ending, out);
+    }
+
+    pub(super) fn send_chat(&mut self, id: NodeId, Chat { call, start, end }: Chat, ending: Ending, out: &mut Output) {
+        let Some(node) = self.nodes.get_mut(&id) else { return };
+        let Usage { input, output, cache_read, cache_creation } = call.usage;
+        if !call.pending {
+            node.usage.add(Sum { input, output, any_call: true });
+        }
+        let Some(agent) = node.agent() else { return };
+        agent.chats += 1;
+        let key = (call.key.as_deref().unwrap_or_default(), agent.chats);
+        let attributes = Attributes::default()
+            .with(Attribute::Provider, agent.provider.clone())
+            .with(Attribute::RequestModel, call.model.clone())
+            .with(Attribute::ResponseModel, call.model.clone().filter(|_| !call.pending))
+            .with(Attribute::ResponseId, call.response)
+            .with(Attribute::FinishReasons, call.finish_reason.map(|reason| Value::List(vec![reason])))
+            .with(Attribute::InputTokens, input)
+            .with(Attribute::OutputTokens, output)
+            .with(Attribute::CacheReadTokens, cache_read)
+            .with(Attribute::CacheCreationTokens, cache_creation);
+        if let Some(span) = self.leaf(id, SpanKind::Chat, call.model.unwrap_or_default(), key, start, end) {
+            out.spans.push(Span { attributes, ending, ..span });
+        }
+    }
+
+    /// An empty span under an agent, for the kinds that have no node of their own.
+    fn leaf(
+        &mut self,
+        agent: NodeId,
+        kind: SpanKind,
+        subject: Name,
+        key: (&str, u64),
+        start: Time,
+        end: Time,
+    ) -> Option<Span> {
+        let parent = self.nodes.get_mut(&agent)?;
+        let run = self.runs.get(&parent.run)?;
+        parent.cover(start, end);
+        Some(Span {
+            trace: run.trace,
+            id: id::span(run.trace, parent.span_id, kind, key.0, key.1),
+            parent: Some(parent.span_id),
+            kind,
+            subject,
+            conversation: self.conversation.clone(),
+            service: run.service.clone(),
+            start,
+            end,
+            ending: Ending::Ok,
+            attributes: Attributes::default(),
+            events: Vec::new(),
+            call_id: None,
+            link: None,
+        })
+    }
+}
+
+/// Each line of a call repeats its counts, so the latest stands; they are never added.
+fn merge(call: &mut ModelCall, later: ModelCall) {
+    call.response = later.response.or(call.response.take());
+    call.model = later.model.or(call.model.take());
+    call.finish_reason = later.finish_reason.or(call.finish_reason.take());
+    call.pending &= later.pending;
+    call.usage = Usage {
+        input: later.usage.input.or(call.usage.input),
+        output: later.usage.output.or(call.usage.output),
+        cache_read: later.usage.cache_read.or(call.usage.cache_read),
+        cache_creation: later.usage.cache_creation.or(call.usage.cache_creation),
+    };
+}

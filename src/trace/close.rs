@@ -1,0 +1,231 @@
+//! Ends nodes, and makes their spans once their children have ended.
+
+use super::node::{Agent, Node, Role, Run, Sum};
+use super::{EventName, Item, MAX_REMEMBERED, Output, Span, SpanEvent, SpanKind, SpanRef, Tree};
+use crate::attribute::{Attribute, Attributes, Value};
+use crate::content::Text;
+use crate::event::{Ending, NodeId};
+
+impl Tree {
+    /// The open spans as they would be if the input ended now, so those still at work are `incomplete`.
+    pub fn preview(&self) -> Vec<Span> {
+        let (mut tree, mut out) = (self.clone(), Output::default());
+        for run in self.runs.keys() {
+            tree.end(*run, &mut out);
+        }
+        out.spans
+    }
+
+    pub(super) fn end(&mut self, id: NodeId, out: &mut Output) {
+        let Some(node) = self.nodes.get(&id).filter(|node| !node.ended) else { return };
+        let ending_run = node.parent.is_none();
+        let above = node.parent.and_then(|parent| self.nodes.get(&parent)).filter(|_| node.ending.is_none());
+        let latest = self.runs.get(&node.run).map_or(node.end, |run| run.latest);
+        let cut_off_at = if ending_run { latest } else { node.end.max(above.map_or(node.end, |above| above.end)) };
+        let stopped = above.is_some_and(|above| above.ending == Some(Ending::Interrupted));
+
+        // Parents come before their children here, and close in the opposite order.
+        let mut order = vec![(id, stopped)];
+        let mut next = 0;
+        let mut cut_off_subagent = false;
+        while let Some(&(current, stopped)) = order.get(next) {
+            next += 1;
+            let Some(node) = self.nodes.get(&current) else { continue };
+            let stopped = node.ending.as_ref().map_or(stopped, |ending| *ending == Ending::Interrupted) || stopped;
+            let mut shares_outcome = false;
+            for child in &node.open_children {
+                let Some(Node { role, ended, .. }) = self.nodes.get(child) else { continue };
+                let outlives = match role {
+                    Role::Agent(agent) => {
+                        shares_outcome |= agent.sole;
+                        agent.background || current == id && !agent.sole
+                    }
+                    Role::Call { .. } => false,
+                };
+                if ending_run || !(outlives || *ended) {
+                    order.push((*child, stopped));
+                }
+            }
+            let Some(node) = self.nodes.get_mut(&current) else { continue };
+            node.ended = true;
+            if node.ending.is_none() && !shares_outcome {
+                node.ending = Some(if stopped { Ending::Interrupted } else { Ending::Incomplete });
+                node.end = node.end.max(cut_off_at);
+                cut_off_subagent |= !stopped && node.agent().is_some();
+            }
+        }
+        if let Some(root) = self.nodes.get_mut(&id).filter(|_| ending_run && cut_off_subagent)
+            && root.ending == Some(Ending::Ok)
+        {
+            root.ending = Some(Ending::Incomplete);
+        }
+        for (node, _) in order.into_iter().rev() {
+            self.end_last_chat(node, out);
+            let mut next = Some(node);
+            while let Some(done) = next {
+                next = self.finish(done, out);
+            }
+        }
+    }
+
+    fn end_last_chat(&mut self, id: NodeId, out: &mut Output) {
+        let Some(node) = self.nodes.get_mut(&id) else { return };
+        let (end, ending) = (node.end, node.ending.clone());
+        let Some(mut chat) = node.agent().and_then(|agent| agent.chat.take()) else { return };
+        if chat.call.pending {
+            chat.end = chat.end.max(end);
+        }
+        let ending = ending.filter(|_| chat.call.pending).unwrap_or(Ending::Ok);
+        self.send_chat(id, chat, ending, out);
+    }
+
+    /// Sends the node's span if it is final, and then gives its parent, which may have waited for it.
+    fn finish(&mut self, id: NodeId, out: &mut Output) -> Option<NodeId> {
+        let node = self.nodes.get(&id).filter(|node| node.ended && node.open_children.is_empty())?;
+        if matches!(&node.role, Role::Agent(agent) if !agent.begun) {
+            self.touch(id, self.start_of(node), true);
+        }
+        self.end_last_chat(id, out);
+        let (mut attributes, events) = self.gather(id);
+        let mut node = self.nodes.remove(&id)?;
+        let ending = node.ending.take().unwrap_or(Ending::Incomplete);
+        let run = self.runs.get_mut(&node.run)?;
+        let own = SpanRef { trace: run.trace, span: node.span_id };
+        let service = run.service.clone();
+
+        let (kind, link, sole) = match &node.role {
+            Role::Call { inferred } => {
+                attributes = attributes
+                    .with(Attribute::CallId, node.input_id.clone())
+                    .with(Attribute::Inferred, inferred.then_some(true));
+                (SpanKind::Tool, None, false)
+            }
+            Role::Agent(agent) => {
+                if !agent.witnessed {
+                    node.usage = Sum::UNKNOWN;
+                }
+                attributes = describe_agent(attributes, &node, agent, &ending);
+                if node.parent.is_some() {
+                    run.subagents += 1;
+                    run.failed_subagents += u64::from(ending.is_failure());
+                } else {
+                    attributes =
+                        describe_run(attributes, run, &ending).with(Attribute::Format, Some(self.format.clone()));
+                }
+                (SpanKind::Agent, agent.link, agent.sole)
+            }
+        };
+        self.remember(&node, own);
+
+        let call_id =
+            node.parent.filter(|_| kind == SpanKind::Agent).and_then(|call| self.nodes.get(&call)?.input_id.clone());
+        let parent = node.parent.and_then(|parent| self.nodes.get_mut(&parent)).map(|parent| {
+            if let Some(place) = parent.open_children.iter().rposition(|child| *child == id) {
+                parent.open_children.remove(place);
+            }
+            parent.cover(node.start, node.end);
+            parent.usage.add(node.usage);
+            if sole && (ending != Ending::Ok || parent.ending.is_none()) {
+                parent.ending = Some(ending.clone());
+            }
+            parent.span_id
+        });
+        out.spans.push(Span {
+            trace: own.trace,
+            id: own.span,
+            parent,
+            kind,
+            subject: node.subject,
+            conversation: self.conversation.clone(),
+            service,
+            start: node.start,
+            end: node.end.max(node.start),
+            ending,
+            attributes,
+            events,
+            call_id,
+            link,
+        });
+        node.parent
+    }
+
+    fn remember(&mut self, node: &Node, span: SpanRef) {
+        match (&node.role, node.parent, &node.input_id) {
+            (Role::Agent(_), None, _) => {
+                self.runs.remove(&node.run);
+                self.last_root = Some(span);
+            }
+            (Role::Agent(_), Some(_), Some(id)) => {
+                if self.ended_subagents.len() == MAX_REMEMBERED {
+                    self.ended_subagents.pop_front();
+                }
+                self.ended_subagents.push_back((id.clone(), span));
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes a node's content. The first prompt and the last answer also become attributes, still as plain text.
+    pub(super) fn gather(&mut self, id: NodeId) -> (Attributes, Vec<SpanEvent>) {
+        let (mut attributes, mut events) = (Attributes::default(), Vec::new());
+        for item in self.contents.take(id) {
+            match item {
+                Item::Attribute(attribute, value) => attributes.set(attribute, value),
+                Item::Answer(answer) => attributes.set(Attribute::OutputMessages, answer),
+                Item::Brief { .. } => {}
+                Item::Event(event) => {
+                    match (event.name, event.attributes.get(Attribute::Content)) {
+                        (EventName::Prompt, Some(prompt)) if attributes.get(Attribute::InputMessages).is_none() => {
+                            attributes.set(Attribute::InputMessages, prompt.clone());
+                        }
+                        (EventName::Text, Some(text)) => attributes.set(Attribute::OutputMessages, text.clone()),
+                        _ => {}
+                    }
+                    events.push(event);
+                }
+            }
+        }
+        (attributes, events)
+    }
+}
+
+fn describe_agent(gathered: Attributes, node: &Node, agent: &Agent, ending: &Ending) -> Attributes {
+    let text = |attribute| match gathered.get(attribute) {
+        Some(Value::Text(text)) => Some(text),
+        _ => None,
+    };
+    let (prompt, answer) = (text(Attribute::InputMessages), text(Attribute::OutputMessages));
+    let mut attributes = Attributes::default()
+        .with(Attribute::Summary, text(Attribute::Description).or(prompt).map(Text::summary))
+        .with(Attribute::Provider, agent.provider.clone())
+        .with(Attribute::AgentId, node.input_id.clone())
+        .with(Attribute::Depth, Some(node.depth))
+        .with(Attribute::Background, Some(agent.background))
+        .with(Attribute::TotalInputTokens, node.usage.input.filter(|_| node.usage.any_call))
+        .with(Attribute::TotalOutputTokens, node.usage.output.filter(|_| node.usage.any_call))
+        .with(Attribute::InputMessages, prompt.map(|prompt| prompt.as_message(None)))
+        // The last words of an agent that did not finish are no answer.
+        .with(
+            Attribute::OutputMessages,
+            answer.filter(|_| *ending == Ending::Ok).map(|text| text.as_message(Some("stop"))),
+        );
+    for (attribute, value) in gathered.iter() {
+        if !matches!(attribute, Attribute::InputMessages | Attribute::OutputMessages) {
+            attributes.set(*attribute, value.clone());
+        }
+    }
+    attributes
+}
+
+fn describe_run(attributes: Attributes, run: &Run, ending: &Ending) -> Attributes {
+    // What was stated before a run was cut off covers only a part of it.
+    let whole = *ending != Ending::Incomplete;
+    let tokens = run.stated_tokens.filter(|_| whole);
+    attributes
+        .with(Attribute::TotalInputTokens, tokens.map(|tokens| tokens.input))
+        .with(Attribute::TotalOutputTokens, tokens.map(|tokens| tokens.output))
+        .with(Attribute::Cost, run.stated_cost.filter(|_| whole).map(|cost| (cost * 1e9).round() / 1e9))
+        .with(Attribute::Subagents, Some(run.subagents))
+        .with(Attribute::FailedSubagents, Some(run.failed_subagents))
+        .with(Attribute::TimeSource, Some(Value::Name(run.time_source.as_str().into())))
+}

@@ -1,0 +1,252 @@
+//! Turns events into finished spans. No I/O, no clock, and no knowledge of any agent's format.
+
+mod agent;
+mod close;
+mod contents;
+mod id;
+mod node;
+mod span;
+mod timeline;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+pub use contents::{Contents, Item};
+use node::{Agent, Node, Role, Run, Sum};
+pub use span::{EventName, Span, SpanEvent, SpanKind, SpanRef};
+pub use timeline::{Moment, Stamp, TimeSource, Timeline};
+
+use crate::attribute::{Attribute, Name, Value};
+use crate::event::{Event, MAX_DEPTH, NodeId};
+use crate::time::Time;
+
+/// How many ended subagents a conversation remembers, to link to them if they are continued.
+const MAX_REMEMBERED: usize = 128;
+
+#[derive(Debug, Default)]
+pub struct Output {
+    pub spans: Vec<Span>,
+    /// The trace ids of runs that began.
+    pub started: Vec<u128>,
+    /// A subagent past [`MAX_DEPTH`] was left out, with all under it.
+    pub too_deep: bool,
+}
+
+/// The open spans of one conversation. Feed it events with [`Tree::apply`]: each span comes out once,
+/// in its final form, after all of its children.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tree {
+    format: Name,
+    conversation: Name,
+    runs: BTreeMap<NodeId, Run>,
+    nodes: BTreeMap<NodeId, Node>,
+    runs_started: u64,
+    last_root: Option<SpanRef>,
+    ended_subagents: VecDeque<(Name, SpanRef)>,
+    #[serde(skip)]
+    pub contents: Contents,
+}
+
+impl Tree {
+    pub fn new(format: &str, conversation: Name) -> Self {
+        Self {
+            format: format.into(),
+            conversation,
+            runs: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            runs_started: 0,
+            last_root: None,
+            ended_subagents: VecDeque::new(),
+            contents: Contents::default(),
+        }
+    }
+
+    pub fn open_runs(&self) -> usize {
+        self.runs.len()
+    }
+
+    /// The start of each open subagent.
+    pub fn open_subagents(&self) -> impl Iterator<Item = Time> {
+        let subagents = self.nodes.values().filter(|node| matches!(node.role, Role::Agent(_)) && node.parent.is_some());
+        subagents.filter(|node| !node.ended).map(|node| self.start_of(node))
+    }
+
+    pub fn apply(&mut self, moment: Moment, event: Event, out: &mut Output) {
+        let time = moment.time;
+        match event {
+            Event::RunStarted { agent, name, seed, mid_run } => self.start_run(agent, name, seed, mid_run, moment, out),
+            Event::CallStarted { call, agent, tool, id } => self.start_call(call, agent, tool, id, None, time),
+            Event::CallInferred { call, agent, tool, seed } => {
+                self.start_call(call, agent, tool, None, Some(seed), time)
+            }
+            Event::CallConfirmed { call, tool } => {
+                if let Some(node) = self.nodes.get_mut(&call) {
+                    (node.subject, node.role) = (tool, Role::Call { inferred: false });
+                }
+            }
+            Event::Briefed { call, description, prompt } => self.keep(call, Item::Brief { description, prompt }),
+            Event::SubagentStarted { agent, call, name, sole } => self.start_subagent(agent, call, name, sole, out),
+            Event::Identified { node, id } => self.identify(node, id),
+            Event::Backgrounded { agent } => self.update(agent, |agent| agent.background = true),
+            Event::Witnessed { agent } => self.update(agent, |agent| agent.witnessed = true),
+            Event::Described { node, attribute: Attribute::Provider, value: Value::Name(provider) } => {
+                self.update(node, |agent| agent.provider = Some(provider));
+            }
+            Event::Described { node, attribute, value } => self.keep(node, Item::Attribute(attribute, value)),
+            Event::Said { agent, voice, content, response } => self.say(agent, voice, content, response, time, out),
+            Event::Reported { agent, answer } => self.report(agent, answer, time, out),
+            Event::Noted { agent, note, attributes } => {
+                self.record(agent, SpanEvent { name: EventName::Note(note), time, attributes }, out);
+            }
+            Event::Ready { agent } => self.update(agent, |agent| agent.ready = time),
+            Event::ModelCall { agent, call } => self.model_call(agent, call, time, out),
+            Event::ModelCallEnded { agent, ending } => self.end_model_call(agent, ending, time, out),
+            Event::Active { node } => self.extend(node, time),
+            Event::Judged { node, ending } => {
+                if let Some(node) = self.nodes.get_mut(&node).filter(|node| !node.ended) {
+                    node.ending = ending;
+                }
+            }
+            Event::Ended { node } => self.end(node, out),
+            Event::Spent { run, tokens, cost } => {
+                if let Some(run) = self.runs.get_mut(&run) {
+                    let before = run.stated_tokens;
+                    run.stated_tokens = tokens.map(|tokens| tokens.plus(before.unwrap_or_default())).or(before);
+                    run.stated_cost = cost.map(|cost| cost + run.stated_cost.unwrap_or(0.0)).or(run.stated_cost);
+                }
+            }
+            Event::At(_) | Event::Lasted { .. } => {}
+        }
+    }
+
+    fn start_run(&mut self, id: NodeId, name: Name, seed: Option<Name>, mid_run: bool, at: Moment, out: &mut Output) {
+        self.runs_started += 1;
+        let seed = seed.unwrap_or_else(|| format!("{}\0{}", self.conversation, self.runs_started).into());
+        let trace = id::trace(&self.format, &seed);
+        let run = Run {
+            trace,
+            service: name.clone(),
+            time_source: at.source,
+            latest: at.time,
+            subagents: 0,
+            failed_subagents: 0,
+            stated_tokens: None,
+            stated_cost: None,
+        };
+        let link = self.last_root.filter(|_| mid_run);
+        let agent = Agent { witnessed: true, begun: true, ready: at.time, link, ..Agent::default() };
+        let mut root = new_node(id, None, id::span(trace, 0, SpanKind::Agent, "", 0), name, Role::Agent(agent.into()));
+        root.cover(at.time, at.time);
+        self.runs.insert(id, run);
+        self.nodes.insert(id, root);
+        out.started.push(trace);
+    }
+
+    fn start_call(
+        &mut self,
+        call: NodeId,
+        agent: NodeId,
+        tool: Name,
+        id: Option<Name>,
+        seed: Option<Name>,
+        time: Time,
+    ) {
+        self.touch(agent, time, true);
+        let Some(parent) = self.nodes.get_mut(&agent) else { return };
+        // An inferred call is not counted, since when it is noticed can depend on how the files grew.
+        let occurrence = if seed.is_some() { 0 } else { parent.next_occurrence() };
+        let input_id = seed.as_deref().or(id.as_deref()).unwrap_or_default();
+        let role = Role::Call { inferred: seed.is_some() };
+        if let Some(node) = self.add_child(call, agent, tool, (input_id, occurrence), role) {
+            node.cover(time, time);
+            node.input_id = id;
+        }
+    }
+
+    fn start_subagent(&mut self, agent: NodeId, call: NodeId, name: Name, sole: bool, out: &mut Output) {
+        let Some(parent) = self.nodes.get_mut(&call) else { return };
+        if parent.depth >= MAX_DEPTH {
+            out.too_deep = true;
+            return;
+        }
+        let occurrence = parent.next_occurrence();
+        let role = Role::Agent(Agent { sole, ..Agent::default() }.into());
+        if let Some(node) = self.add_child(agent, call, name, ("", occurrence), role) {
+            node.depth += 1;
+        }
+    }
+
+    fn add_child(
+        &mut self,
+        id: NodeId,
+        under: NodeId,
+        subject: Name,
+        key: (&str, u64),
+        role: Role,
+    ) -> Option<&mut Node> {
+        let parent = self.nodes.get_mut(&under)?;
+        let kind = if matches!(role, Role::Agent(_)) { SpanKind::Agent } else { SpanKind::Tool };
+        let span_id = id::span(self.runs.get(&parent.run)?.trace, parent.span_id, kind, key.0, key.1);
+        let node = Node { depth: parent.depth, ..new_node(parent.run, Some(under), span_id, subject, role) };
+        parent.open_children.push(id);
+        Some(self.nodes.entry(id).or_insert(node))
+    }
+
+    fn identify(&mut self, id: NodeId, input_id: Name) {
+        let Some(node) = self.nodes.get_mut(&id) else { return };
+        if let Some(agent) = node.agent() {
+            agent.link = self.ended_subagents.iter().rev().find(|(ended, _)| *ended == input_id).map(|(_, span)| *span);
+        }
+        node.input_id = Some(input_id);
+    }
+
+    /// Moves a node's end. A call's result is also what its agent was waiting for.
+    fn extend(&mut self, id: NodeId, time: Time) {
+        let Some(node) = self.nodes.get_mut(&id) else { return };
+        node.end = node.end.max(time);
+        if let Some(run) = self.runs.get_mut(&node.run) {
+            run.latest = run.latest.max(time);
+        }
+        if let (Role::Call { inferred: false }, Some(caller)) = (&node.role, node.parent) {
+            self.update(caller, |agent| agent.ready = time);
+        }
+    }
+
+    fn update(&mut self, id: NodeId, change: impl FnOnce(&mut Agent)) {
+        if let Some(agent) = self.nodes.get_mut(&id).and_then(Node::agent) {
+            change(agent);
+        }
+    }
+
+    fn keep(&mut self, id: NodeId, item: Item) {
+        if self.nodes.contains_key(&id) {
+            self.contents.push(id, item);
+        }
+    }
+
+    /// A subagent that has shown nothing yet counts from its call.
+    fn start_of(&self, node: &Node) -> Time {
+        let call = node.parent.and_then(|parent| self.nodes.get(&parent));
+        call.filter(|_| node.start == Time::MAX).unwrap_or(node).start
+    }
+}
+
+fn new_node(run: NodeId, parent: Option<NodeId>, span_id: u64, subject: Name, role: Role) -> Node {
+    Node {
+        run,
+        parent,
+        span_id,
+        subject,
+        input_id: None,
+        depth: 0,
+        start: Time::MAX,
+        end: Time::default(),
+        ending: None,
+        ended: false,
+        open_children: Vec::new(),
+        children: 0,
+        usage: Sum::ZERO,
+        role,
+    }
+}

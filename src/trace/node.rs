@@ -1,0 +1,113 @@
+//! What the tree keeps of each open span: ids, times and counts.
+
+use serde::{Deserialize, Serialize};
+
+use super::{SpanRef, TimeSource};
+use crate::attribute::Name;
+use crate::event::{Ending, ModelCall, NodeId, Tokens};
+use crate::time::Time;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub trace: u128,
+    pub service: Name,
+    pub time_source: TimeSource,
+    pub latest: Time,
+    pub subagents: u64,
+    pub failed_subagents: u64,
+    pub stated_tokens: Option<Tokens>,
+    pub stated_cost: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    pub run: NodeId,
+    pub parent: Option<NodeId>,
+    pub span_id: u64,
+    pub subject: Name,
+    pub input_id: Option<Name>,
+    /// Of the agent, or of the agent that made the call.
+    pub depth: u64,
+    pub start: Time,
+    pub end: Time,
+    pub ending: Option<Ending>,
+    pub ended: bool,
+    pub open_children: Vec<NodeId>,
+    /// Numbers its children, for their ids.
+    pub children: u64,
+    pub usage: Sum,
+    pub role: Role,
+}
+
+impl Node {
+    pub fn cover(&mut self, start: Time, end: Time) {
+        self.start = self.start.min(start);
+        self.end = self.end.max(end);
+    }
+
+    pub fn next_occurrence(&mut self) -> u64 {
+        self.children += 1;
+        self.children
+    }
+
+    pub fn agent(&mut self) -> Option<&mut Agent> {
+        match &mut self.role {
+            Role::Agent(agent) => Some(agent),
+            Role::Call { .. } => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Role {
+    Agent(Box<Agent>),
+    Call { inferred: bool },
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Agent {
+    pub sole: bool,
+    pub background: bool,
+    pub witnessed: bool,
+    /// It has shown a sign of life, so its start is known.
+    pub begun: bool,
+    pub has_text: bool,
+    pub link: Option<SpanRef>,
+    /// When it last had all it needed to call the model.
+    pub ready: Time,
+    pub chat: Option<Chat>,
+    pub chats: u64,
+    pub model: Option<Name>,
+    pub provider: Option<Name>,
+    /// Of the events that have not gone out on a continuation span.
+    pub held_events: usize,
+    pub held_bytes: usize,
+    pub continuations: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Chat {
+    pub call: ModelCall,
+    pub start: Time,
+    pub end: Time,
+}
+
+/// The usage of the model calls under a node. A count is `None` once any call lacks it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Sum {
+    pub input: Option<u64>,
+    pub output: Option<u64>,
+    pub any_call: bool,
+}
+
+impl Sum {
+    pub const ZERO: Self = Self { input: Some(0), output: Some(0), any_call: false };
+    pub const UNKNOWN: Self = Self { input: None, output: None, any_call: false };
+
+    pub fn add(&mut self, other: Self) {
+        let plus = |a: Option<u64>, b: Option<u64>| a?.checked_add(b?);
+        self.input = plus(self.input, other.input);
+        self.output = plus(self.output, other.output);
+        self.any_call |= other.any_call;
+    }
+}

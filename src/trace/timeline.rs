@@ -1,0 +1,159 @@
+//! Gives every event a time, also where its line has none.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::{Event, NodeId};
+use crate::time::Time;
+
+/// How much input may wait for a time before it is laid out as it is.
+const MAX_HELD_BYTES: usize = 4 << 20;
+/// The distance between estimated lines that no stated duration covers.
+const DEFAULT_STEP: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TimeSource {
+    Recorded,
+    Arrival,
+    Estimated,
+}
+
+impl TimeSource {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Recorded => "recorded",
+            Self::Arrival => "arrival",
+            Self::Estimated => "estimated",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    pub time: Time,
+    pub source: TimeSource,
+}
+
+/// What is known of a line's time.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Its own, or that of its log prefix.
+    pub recorded: Option<Time>,
+    /// When it was read if it is `live`, else when its file was last written.
+    pub arrival: Time,
+    pub live: bool,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct HeldLine {
+    stamp: Stamp,
+    events: Vec<Event>,
+}
+
+/// Holds back a conversation's lines until it is clear whether it records times.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Timeline {
+    /// The latest recorded time, if there has been one.
+    recorded: Option<Time>,
+    /// The last time that was given to a line without one.
+    assigned: Option<Time>,
+    held: Vec<HeldLine>,
+    held_bytes: usize,
+}
+
+impl Timeline {
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    /// Takes one line's events, and passes on those whose time is now known.
+    pub fn admit(&mut self, stamp: Stamp, events: &mut Vec<Event>, mut emit: impl FnMut(Moment, Event)) {
+        let stated = || events.iter().find_map(|event| if let Event::At(time) = event { Some(*time) } else { None });
+        let Some(mut time) = stamp.recorded.or(self.recorded).or_else(stated) else {
+            if !events.is_empty() {
+                self.held_bytes += stamp.bytes;
+                self.held.push(HeldLine { stamp, events: std::mem::take(events) });
+            }
+            if self.held_bytes > MAX_HELD_BYTES {
+                self.release(emit);
+            }
+            return;
+        };
+        self.recorded = self.recorded.max(Some(time));
+        self.held_bytes = 0;
+        let earlier = self.held.drain(..).flat_map(|line| line.events);
+        for event in earlier.chain(events.drain(..)) {
+            if let Event::At(stated) = event {
+                time = stated;
+            }
+            emit(Moment { time, source: TimeSource::Recorded }, event);
+        }
+    }
+
+    /// For when the input has been read to its present end. Inputs that record times have one by the first
+    /// ending at the latest, so until then a time may still come.
+    pub fn caught_up(&mut self, emit: impl FnMut(Moment, Event)) {
+        if self.held.iter().any(ends_something) || self.assigned.is_some() {
+            self.release(emit);
+        }
+    }
+
+    pub fn release(&mut self, mut emit: impl FnMut(Moment, Event)) {
+        let held = std::mem::take(&mut self.held);
+        self.held_bytes = 0;
+        let backlog = &held[..held.iter().take_while(|line| !line.stamp.live).count()];
+        // A few opening lines that were there before the first read are no backlog.
+        let estimates = if backlog.iter().any(ends_something) { lay_out(backlog) } else { Vec::new() };
+        for (index, line) in held.into_iter().enumerate() {
+            let (time, source) = match estimates.get(index) {
+                Some(time) => (*time, TimeSource::Estimated),
+                None => (line.stamp.arrival, TimeSource::Arrival),
+            };
+            let time = time.max(self.assigned.unwrap_or_default());
+            self.assigned = Some(time);
+            for event in line.events {
+                emit(Moment { time, source }, event);
+            }
+        }
+    }
+}
+
+fn ends_something(line: &HeldLine) -> bool {
+    line.events.iter().any(|event| matches!(event, Event::Ended { .. }))
+}
+
+/// Spreads lines evenly over the durations that they state, so that the last falls on its file's last write.
+fn lay_out(lines: &[HeldLine]) -> Vec<Time> {
+    // The step before each line. Inner durations are stated first, and an outer one shares out what they leave.
+    let mut steps: Vec<Option<Duration>> = vec![None; lines.len()];
+    let mut first_line: BTreeMap<NodeId, usize> = BTreeMap::new();
+    for (index, line) in lines.iter().enumerate() {
+        for event in &line.events {
+            match event {
+                Event::RunStarted { agent: node, .. } | Event::CallStarted { call: node, .. } => {
+                    first_line.insert(*node, index);
+                }
+                Event::Lasted { node, duration } => {
+                    let covered = &mut steps[first_line.insert(*node, index).unwrap_or(0) + 1..index + 1];
+                    let taken = covered.iter().flatten().fold(Duration::ZERO, |sum, step| sum.saturating_add(*step));
+                    let free = covered.iter().filter(|step| step.is_none()).count().max(1);
+                    let share = duration.saturating_sub(taken) / u32::try_from(free).unwrap_or(u32::MAX);
+                    for step in covered {
+                        step.get_or_insert(share);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+    let mut time = lines.last().map(|line| line.stamp.arrival).unwrap_or_default();
+    let mut times = vec![time; lines.len()];
+    for (slot, step) in times.iter_mut().zip(steps).rev() {
+        *slot = time;
+        time = time - step.unwrap_or(DEFAULT_STEP);
+    }
+    times
+}
