@@ -1,0 +1,207 @@
+"""The real servers, on loopback, and a receiver for webhooks."""
+
+import json
+import os
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+
+import yaml
+
+from harness import DEPLOY, eventually, free_address, get, get_json, wait_for
+from traces import spans_of
+
+
+def read_yaml(path):
+    return yaml.safe_load(path.read_text())
+
+
+def write_yaml(path, value):
+    path.write_text(yaml.safe_dump(value))
+    return path
+
+
+def otlp_receiver(grpc, http):
+    return {"otlp": {"protocols": {"grpc": {"endpoint": grpc}, "http": {"endpoint": http}}}}
+
+
+class Jaeger:
+    """Has its addresses before it starts. With no batching, a span can be read once it is acknowledged."""
+
+    def __init__(self, processes):
+        self.processes = processes
+        self.grpc, self.http, self.query = free_address(), free_address(), free_address()
+        self.endpoint = f"http://{self.http}"
+
+    def start(self):
+        config = {
+            "receivers": otlp_receiver(self.grpc, self.http),
+            "exporters": {"jaeger_storage_exporter": {"trace_storage": "memory"}},
+            "extensions": {
+                "jaeger_storage": {"backends": {"memory": {"memory": {"max_traces": 1000}}}},
+                "jaeger_query": {
+                    "storage": {"traces": "memory"},
+                    "http": {"endpoint": self.query},
+                    "grpc": {"endpoint": free_address()},
+                    # Otherwise Jaeger sends spans of its own to port 4317.
+                    "enable_tracing": False,
+                },
+            },
+            "service": {
+                "extensions": ["jaeger_storage", "jaeger_query"],
+                "pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["jaeger_storage_exporter"]}},
+                "telemetry": {"metrics": {"level": "none"}, "logs": {"level": "warn"}},
+            },
+        }
+        self.processes.start("jaeger", "jaeger", "--config", write_yaml(self.processes.folder / "jaeger.yaml", config))
+        eventually(lambda: get(f"http://{self.query}/api/v3/services"))
+        wait_for(lambda: refuses_get(self.http))
+        return self
+
+    def search(self, tags=None, since=1):
+        """The ids of the traces that the UI's search finds."""
+        query = {
+            "service": "claude-code",
+            "tags": json.dumps(tags or {}),
+            "start": int(since * 1e6),
+            "end": int((time.time() + 3600) * 1e6),
+            "limit": 1000,
+        }
+        return [trace["traceID"] for trace in get_json(f"http://{self.query}/api/traces?{urlencode(query)}")["data"]]
+
+    def trace(self, trace_id):
+        return spans_of(get_json(f"http://{self.query}/api/v3/traces/{trace_id}")["result"])
+
+    def spans(self, tags=None):
+        return [span for trace_id in self.search(tags) for span in self.trace(trace_id)]
+
+
+def refuses_get(otlp_address):
+    """An OTLP receiver that is up answers a GET with 405."""
+    try:
+        get(f"http://{otlp_address}/v1/traces")
+    except HTTPError as error:
+        return error.code == 405
+    return False
+
+
+class Collector:
+    """The shipped gateway, moved to loopback and a temporary folder."""
+
+    def __init__(self, processes, backend):
+        self.processes, self.backend = processes, backend
+        self.grpc, self.http = free_address(), free_address()
+
+    def start(self):
+        folder = self.processes.folder
+        overrides = {
+            "receivers": otlp_receiver(self.grpc, self.http),
+            "extensions": {"file_storage": {"directory": str(folder / "queue")}},
+            "service": {"telemetry": {"metrics": {"level": "none"}}},
+        }
+        process = self.processes.start(
+            "collector",
+            "collector",
+            f"--config={DEPLOY / 'collector/gateway.yaml'}",
+            f"--config={write_yaml(folder / 'collector.yaml', overrides)}",
+            env={"PATH": os.environ["PATH"], "BACKEND_ENDPOINT": self.backend},
+        )
+        wait_for(lambda: refuses_get(self.http))
+        return process
+
+
+class Receiver:
+    """Keeps the JSON bodies that are posted to it."""
+
+    def __init__(self):
+        bodies = self.bodies = []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                bodies.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+                self.send_response(200)
+                self.end_headers()
+
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.address = f"127.0.0.1:{self.server.server_port}"
+        self.url = f"http://{self.address}/hook"
+        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.server.shutdown()
+        self.server.server_close()
+
+
+class Alertmanager:
+    """The demo's configuration, with a webhook added to its receiver."""
+
+    def __init__(self, processes, receiver):
+        self.address, self.receiver = free_address(), receiver
+        config = read_yaml(DEPLOY / "demo/alertmanager.yaml")
+        config["receivers"][0]["webhook_configs"] = [{"url": receiver.url}]
+        processes.start(
+            "alertmanager",
+            "prometheus-alertmanager",
+            f"--config.file={write_yaml(processes.folder / 'alertmanager.yaml', config)}",
+            f"--storage.path={processes.folder / 'alertmanager'}",
+            f"--web.listen-address={self.address}",
+            "--cluster.listen-address=",
+        )
+        eventually(lambda: get(f"http://{self.address}/-/ready"))
+
+    def alerts(self):
+        return get_json(f"http://{self.address}/api/v2/alerts")
+
+    def notified(self):
+        """The alerts that it has passed on to its receiver."""
+        return [alert for body in self.receiver.bodies for alert in body["alerts"]]
+
+
+class Prometheus:
+    def __init__(self, processes, config):
+        self.address = free_address()
+        processes.start(
+            "prometheus",
+            "prometheus",
+            f"--config.file={write_yaml(processes.folder / 'prometheus.yaml', config)}",
+            f"--storage.tsdb.path={processes.folder / 'prometheus'}",
+            f"--web.listen-address={self.address}",
+        )
+        eventually(lambda: get(f"http://{self.address}/-/ready"))
+
+    @classmethod
+    def with_shipped_rules(cls, processes, target, alertmanager):
+        """The demo's configuration, at a quicker pace."""
+        text = (DEPLOY / "demo/prometheus.yaml").read_text()
+        config = yaml.safe_load(
+            text.replace("tailspan:9464", target).replace("alertmanager:9093", alertmanager.address)
+        )
+        config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
+        config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
+        prometheus = cls(processes, config)
+        wait_for(lambda: prometheus.api("alertmanagers")["activeAlertmanagers"])
+        wait_for(lambda: prometheus.query("up == 1"))
+        return prometheus
+
+    def api(self, path, **parameters):
+        return get_json(f"http://{self.address}/api/v1/{path}?{urlencode(parameters)}")["data"]
+
+    def query(self, expression):
+        return self.api("query", query=expression)["result"]
+
+    def alerts_after_next_evaluation(self):
+        """The names of the pending and firing alerts, once every rule has seen what is stored now."""
+
+        def evaluations():
+            return {group["lastEvaluation"] for group in self.api("rules")["groups"]}
+
+        # The first to finish may have begun before this call.
+        for _ in range(2):
+            before = evaluations()
+            wait_for(lambda before=before: not evaluations() & before)
+        return [alert["labels"]["alertname"] for alert in self.api("alerts")["alerts"]]
