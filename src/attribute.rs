@@ -133,6 +133,10 @@ impl From<bool> for Value {
 pub struct Attributes(Vec<(Attribute, Value)>);
 
 impl Attributes {
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self(Vec::with_capacity(capacity))
+    }
+
     pub fn set(&mut self, attribute: Attribute, value: impl Into<Value>) {
         match self.0.iter_mut().find(|(known, _)| *known == attribute) {
             Some((_, old)) => *old = value.into(),

@@ -8,7 +8,9 @@ use super::{MAX_VALUE_BYTES, Redactor, Text};
 const MIN_STRING_BYTES: usize = 50;
 
 pub fn quote(text: &str) -> String {
-    serde_json::to_string(text).unwrap_or_default()
+    let mut quoted = Vec::with_capacity(text.len() + text.len() / 8 + 2);
+    _ = serde_json::to_writer(&mut quoted, text);
+    String::from_utf8(quoted).unwrap_or_default()
 }
 
 /// The result does not depend on how the input was spaced or escaped.

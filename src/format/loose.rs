@@ -72,6 +72,49 @@ impl<T> Fields<T> {
     }
 }
 
+/// Declares a JSON object with many fields, each with the keys that it can stand under. Unlike a derived one,
+/// it pays only for the keys that a line has, and a key that comes twice is no error.
+macro_rules! object {
+    ($name:ident<$line:lifetime> { $($field:ident: $type:ty = $($key:literal)|+,)* }) => {
+        #[derive(Debug, Default)]
+        pub struct $name<$line> { $(pub $field: $type,)* }
+
+        impl<'de: $line, $line> serde::de::Visitor<'de> for &mut $name<$line> {
+            type Value = ();
+
+            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: serde::de::MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+                while let Some($crate::format::loose::Key(key)) = map.next_key()? {
+                    match &*key {
+                        $($($key)|+ => self.$field = map.next_value()?,)*
+                        _ => _ = map.next_value::<serde::de::IgnoredAny>()?,
+                    }
+                }
+                Ok(())
+            }
+        }
+
+        impl<'de: $line, $line> serde::Deserialize<'de> for $name<$line> {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let mut object = Self::default();
+                deserializer.deserialize_map(&mut object).map(|()| object)
+            }
+
+            fn deserialize_in_place<D: serde::Deserializer<'de>>(deserializer: D, place: &mut Self) -> Result<(), D::Error> {
+                deserializer.deserialize_map(place)
+            }
+        }
+    };
+}
+pub(super) use object;
+
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+pub struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
 /// Decodes a value that was passed over when its line was read.
 pub fn decode<'a, T: Shape<'a>>(raw: Option<&'a RawValue>) -> Loose<T> {
     raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()

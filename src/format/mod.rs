@@ -43,7 +43,7 @@ impl Format {
 
     pub fn parse(self, json: &str) -> serde_json::Result<Record<'_>> {
         Ok(match self {
-            Self::ClaudeStream | Self::ClaudeTranscript => Record::Claude(serde_json::from_str(json)?, json),
+            Self::ClaudeStream | Self::ClaudeTranscript => Record::Claude(claude::Line::parse(json)?, json),
             Self::AxonThread | Self::AxonLog => Record::Axon(serde_json::from_str(json)?, json),
         })
     }

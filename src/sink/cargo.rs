@@ -6,8 +6,9 @@ use super::alert::{Alert, AlertKind, TraceUrl};
 use super::otlp::{Batch, Envelope, Payload};
 use crate::trace::Span;
 
-/// Well under the 4 MiB that gRPC receivers take by default.
-pub const MAX_BATCH_BYTES: usize = 1 << 20;
+/// Well under what receivers take, and small enough to be encoded within a processor's cache.
+/// A span that is larger goes alone.
+pub const MAX_BATCH_BYTES: usize = 512 << 10;
 
 #[derive(Debug)]
 pub enum Cargo {
@@ -30,7 +31,7 @@ pub struct Packer {
     pub envelope: Arc<Envelope>,
     pub trace_url: TraceUrl,
     alert_on: Vec<AlertKind>,
-    open: Vec<Span>,
+    open: Option<Batch>,
     open_bytes: usize,
     batches: Vec<(Batch, usize)>,
     alerts: Vec<Alert>,
@@ -42,7 +43,7 @@ impl Packer {
             envelope: envelope.into(),
             trace_url,
             alert_on,
-            open: Vec::new(),
+            open: None,
             open_bytes: 0,
             batches: Vec::new(),
             alerts: Vec::new(),
@@ -54,19 +55,16 @@ impl Packer {
             self.alerts.push(Alert::new(kind, &span, &self.envelope, &self.trace_url));
         }
         let weight = span.weight();
-        if self.open_bytes + weight > MAX_BATCH_BYTES
-            || self.open.first().is_some_and(|first| first.service != span.service)
-        {
+        if self.open_bytes + weight > MAX_BATCH_BYTES || self.open.as_ref().is_some_and(|batch| !batch.takes(&span)) {
             self.flush();
         }
         self.open_bytes += weight;
-        self.open.push(span);
+        self.open.get_or_insert_with(|| Batch::new(self.envelope.clone(), span.service.clone())).push(&span);
     }
 
     /// Closes the batch that is being filled.
     pub fn flush(&mut self) {
-        if !self.open.is_empty() {
-            let batch = Batch { envelope: self.envelope.clone(), spans: std::mem::take(&mut self.open) };
+        if let Some(batch) = self.open.take() {
             self.batches.push((batch, std::mem::take(&mut self.open_bytes)));
         }
     }

@@ -93,7 +93,7 @@ impl Durable {
     pub fn stage(&mut self) -> anyhow::Result<()> {
         self.packer.flush();
         for (batch, _) in self.packer.take_batches() {
-            self.add(false, batch.spans.len(), postcard::to_stdvec(&batch)?);
+            self.add(false, batch.len(), postcard::to_stdvec(&batch)?);
         }
         for alert in self.packer.take_alerts() {
             self.add(true, 1, serde_json::to_vec(&alert)?);
@@ -166,12 +166,9 @@ impl Queue {
             && let Some(row) =
                 store.next_row(lane, *delivery.rows.end())?.filter(|row| row.cargo.len() < MAX_MERGED_BYTES)
         {
-            let more = decode(&row.cargo)?;
-            let service = |batch: &Batch| batch.spans.first().map(|span| span.service.clone());
-            if more.envelope != batch.envelope || service(&more) != service(&batch) {
+            if !batch.absorb(&decode(&row.cargo)?) {
                 break;
             }
-            batch.spans.extend(more.spans);
             delivery = Delivery {
                 queue,
                 rows: first.id..=row.id,

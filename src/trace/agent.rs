@@ -51,7 +51,7 @@ impl Tree {
             Voice::Thinking | Voice::WithheldThinking => EventName::Thinking,
             Voice::Text => EventName::Text,
         };
-        let attributes = Attributes::default()
+        let attributes = Attributes::with_capacity(2)
             .with(Attribute::Content, content)
             .with(Attribute::ResponseId, response)
             .with(Attribute::Withheld, (voice == Voice::WithheldThinking).then_some(true));
@@ -155,7 +155,7 @@ impl Tree {
         let Some(agent) = node.agent() else { return };
         agent.chats += 1;
         let key = (call.key.as_deref().unwrap_or_default(), agent.chats);
-        let attributes = Attributes::default()
+        let attributes = Attributes::with_capacity(9)
             .with(Attribute::Provider, agent.provider.clone())
             .with(Attribute::RequestModel, call.model.clone())
             .with(Attribute::ResponseModel, call.model.clone().filter(|_| !call.pending))

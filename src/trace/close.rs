@@ -195,7 +195,7 @@ fn describe_agent(gathered: Attributes, node: &Node, agent: &Agent, ending: &End
         _ => None,
     };
     let (prompt, answer) = (text(Attribute::InputMessages), text(Attribute::OutputMessages));
-    let mut attributes = Attributes::default()
+    let mut attributes = Attributes::with_capacity(12)
         .with(Attribute::Summary, text(Attribute::Description).or(prompt).map(Text::summary))
         .with(Attribute::Provider, agent.provider.clone())
         .with(Attribute::AgentId, node.input_id.clone())

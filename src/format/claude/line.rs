@@ -8,107 +8,95 @@ use serde::Deserialize;
 use serde::de::SeqAccess;
 use serde_json::value::RawValue;
 
-use crate::format::loose::{Count, Fields, Flag, Loose, Number, Object, Shape, Str, decode};
+use crate::format::loose::{Count, Fields, Flag, Loose, Number, Object, Shape, Str, decode, object};
 use crate::time::Time;
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Line<'a> {
-    #[serde(rename = "type")]
-    pub kind: Str<'a>,
-    pub subtype: Str<'a>,
-    pub uuid: Str<'a>,
-    pub session_id: Str<'a>,
-    pub timestamp: Str<'a>,
-    pub written_at: Str<'a>,
-    pub message: Loose<MessageField<'a>>,
-    pub parent_tool_use_id: Str<'a>,
-    #[serde(alias = "agentId")]
-    pub agent_id: Str<'a>,
-    pub subagent_type: Str<'a>,
-    pub task_description: Str<'a>,
-    #[serde(alias = "toolUseResult")]
-    pub tool_use_result: Option<&'a RawValue>,
-    pub tool_result_meta: Option<&'a RawValue>,
-    #[serde(alias = "isApiErrorMessage")]
-    pub is_api_error_message: Flag,
-    pub error: Option<&'a RawValue>,
-    #[serde(rename = "isSynthetic")]
-    pub is_synthetic: Flag,
-    pub origin: Object<Origin<'a>>,
-    pub cwd: Str<'a>,
-    pub model: Str<'a>,
-    pub claude_code_version: Str<'a>,
-    pub event: Object<StreamEvent<'a>>,
+object! {
+    Line<'a> {
+        kind: Str<'a> = "type",
+        subtype: Str<'a> = "subtype",
+        uuid: Str<'a> = "uuid",
+        session_id: Str<'a> = "session_id",
+        timestamp: Str<'a> = "timestamp",
+        written_at: Str<'a> = "written_at",
+        message: Loose<MessageField<'a>> = "message",
+        parent_tool_use_id: Str<'a> = "parent_tool_use_id",
+        agent_id: Str<'a> = "agent_id" | "agentId",
+        subagent_type: Str<'a> = "subagent_type",
+        task_description: Str<'a> = "task_description",
+        tool_use_result: Option<&'a RawValue> = "tool_use_result" | "toolUseResult",
+        tool_result_meta: Option<&'a RawValue> = "tool_result_meta",
+        is_api_error_message: Flag = "is_api_error_message" | "isApiErrorMessage",
+        error: Option<&'a RawValue> = "error",
+        is_synthetic: Flag = "isSynthetic",
+        origin: Object<Origin<'a>> = "origin",
+        cwd: Str<'a> = "cwd",
+        model: Str<'a> = "model",
+        claude_code_version: Str<'a> = "claude_code_version",
+        event: Object<StreamEvent<'a>> = "event",
 
-    pub task_id: Str<'a>,
-    pub task_type: Str<'a>,
-    pub parent_task_id: Str<'a>,
-    pub tool_use_id: Str<'a>,
-    pub description: Str<'a>,
-    pub prompt: Option<&'a RawValue>,
-    pub is_backgrounded: Flag,
-    pub spawn_depth: Count,
-    pub status: Str<'a>,
-    pub summary: Option<&'a RawValue>,
-    pub patch: Object<Patch<'a>>,
-    pub failure: Object<Failure<'a>>,
-    pub turn_limit: Option<&'a RawValue>,
+        task_id: Str<'a> = "task_id",
+        task_type: Str<'a> = "task_type",
+        parent_task_id: Str<'a> = "parent_task_id",
+        tool_use_id: Str<'a> = "tool_use_id",
+        description: Str<'a> = "description",
+        prompt: Option<&'a RawValue> = "prompt",
+        is_backgrounded: Flag = "is_backgrounded",
+        spawn_depth: Count = "spawn_depth",
+        status: Str<'a> = "status",
+        summary: Option<&'a RawValue> = "summary",
+        patch: Object<Patch<'a>> = "patch",
+        failure: Object<Failure<'a>> = "failure",
+        turn_limit: Option<&'a RawValue> = "turn_limit",
 
-    #[serde(alias = "retryAttempt")]
-    pub attempt: Count,
-    #[serde(alias = "maxRetries")]
-    pub max_retries: Count,
-    #[serde(alias = "retryInMs")]
-    pub retry_delay_ms: Count,
-    pub error_status: Count,
-    pub subagent_retry: Option<&'a RawValue>,
-    pub tool_name: Str<'a>,
-    pub hook_name: Str<'a>,
-    pub hook_event: Str<'a>,
-    pub exit_code: Count,
-    pub outcome: Str<'a>,
-    pub output: Option<&'a RawValue>,
-    #[serde(alias = "compactMetadata")]
-    pub compact_metadata: Object<Compaction<'a>>,
+        attempt: Count = "attempt" | "retryAttempt",
+        max_retries: Count = "max_retries" | "maxRetries",
+        retry_delay_ms: Count = "retry_delay_ms" | "retryInMs",
+        error_status: Count = "error_status",
+        subagent_retry: Option<&'a RawValue> = "subagent_retry",
+        tool_name: Str<'a> = "tool_name",
+        hook_name: Str<'a> = "hook_name",
+        hook_event: Str<'a> = "hook_event",
+        exit_code: Count = "exit_code",
+        outcome: Str<'a> = "outcome",
+        output: Option<&'a RawValue> = "output",
+        compact_metadata: Object<Compaction<'a>> = "compact_metadata" | "compactMetadata",
 
-    pub is_error: Flag,
-    pub terminal_reason: Str<'a>,
-    pub result: Option<&'a RawValue>,
-    pub errors: Loose<Vec<Str<'a>>>,
-    pub duration_ms: Count,
-    pub num_turns: Count,
-    pub usage: Object<ApiUsage>,
-    #[serde(alias = "totalCostUSD")]
-    pub total_cost_usd: Number,
-    #[serde(rename = "modelUsage")]
-    pub model_usage: Object<ModelUsages<'a>>,
-    pub model_usage_since_last_result: Object<ModelUsages<'a>>,
+        is_error: Flag = "is_error",
+        terminal_reason: Str<'a> = "terminal_reason",
+        result: Option<&'a RawValue> = "result",
+        errors: Loose<Vec<Str<'a>>> = "errors",
+        duration_ms: Count = "duration_ms",
+        num_turns: Count = "num_turns",
+        usage: Object<ApiUsage> = "usage",
+        total_cost_usd: Number = "total_cost_usd" | "totalCostUSD",
+        model_usage: Object<ModelUsages<'a>> = "modelUsage",
+        model_usage_since_last_result: Object<ModelUsages<'a>> = "model_usage_since_last_result",
 
-    #[serde(rename = "sessionId")]
-    pub transcript_session: Str<'a>,
-    #[serde(rename = "parentUuid")]
-    pub parent_uuid: Str<'a>,
-    #[serde(rename = "isSidechain")]
-    pub is_sidechain: Flag,
-    #[serde(rename = "isMeta")]
-    pub is_meta: Flag,
-    #[serde(rename = "isCompactSummary")]
-    pub is_compact_summary: Flag,
-    #[serde(rename = "toolDenialKind")]
-    pub tool_denial_kind: Str<'a>,
-    #[serde(rename = "parentToolUseID")]
-    pub progress_call: Str<'a>,
-    #[serde(rename = "gitBranch")]
-    pub git_branch: Str<'a>,
-    pub version: Str<'a>,
-    pub operation: Str<'a>,
-    pub content: Option<&'a RawValue>,
-    pub attachment: Object<Attachment<'a>>,
-    pub data: Object<Progress<'a>>,
+        transcript_session: Str<'a> = "sessionId",
+        parent_uuid: Str<'a> = "parentUuid",
+        is_sidechain: Flag = "isSidechain",
+        is_meta: Flag = "isMeta",
+        is_compact_summary: Flag = "isCompactSummary",
+        tool_denial_kind: Str<'a> = "toolDenialKind",
+        progress_call: Str<'a> = "parentToolUseID",
+        git_branch: Str<'a> = "gitBranch",
+        version: Str<'a> = "version",
+        operation: Str<'a> = "operation",
+        content: Option<&'a RawValue> = "content",
+        attachment: Object<Attachment<'a>> = "attachment",
+        data: Object<Progress<'a>> = "data",
+    }
 }
 
 impl<'a> Line<'a> {
+    /// Fills a line in where it is to stay, since it is large to move.
+    pub fn parse(json: &'a str) -> serde_json::Result<Box<Self>> {
+        let (mut line, mut parser) = (Box::default(), serde_json::Deserializer::from_str(json));
+        Self::deserialize_in_place(&mut parser, &mut line)?;
+        parser.end().map(|()| line)
+    }
+
     pub fn time(&self) -> Option<Time> {
         let written = self.timestamp.get().or(self.written_at.get()).and_then(Time::parse);
         written.or_else(|| Time::from_millis(self.patch.get()?.end_time.0?))
@@ -166,14 +154,14 @@ impl<'de: 'a, 'a> Shape<'de> for MessageField<'a> {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Message<'a> {
-    pub id: Str<'a>,
-    pub model: Str<'a>,
-    pub stop_reason: Str<'a>,
-    pub usage: Object<ApiUsage>,
-    pub content: Loose<Content<'a>>,
+object! {
+    Message<'a> {
+        id: Str<'a> = "id",
+        model: Str<'a> = "model",
+        stop_reason: Str<'a> = "stop_reason",
+        usage: Object<ApiUsage> = "usage",
+        content: Loose<Content<'a>> = "content",
+    }
 }
 
 /// A plain string, which is read as one text block, or a list of blocks.
@@ -186,11 +174,9 @@ impl<'a> Content<'a> {
     }
 
     pub fn text(&self) -> Cow<'_, str> {
-        let texts: Vec<&str> = self.blocks().filter_map(|block| block.text.get()).collect();
-        match texts[..] {
-            [text] => text.into(),
-            _ => texts.join("\n").into(),
-        }
+        let mut texts = self.blocks().filter_map(|block| block.text.get());
+        let first = Cow::from(texts.next().unwrap_or_default());
+        texts.fold(first, |joined, text| joined + "\n" + text)
     }
 }
 
@@ -210,19 +196,18 @@ pub fn text_of(raw: Option<&RawValue>) -> String {
     decode::<Content>(raw).as_ref().map(|content| content.text().into_owned()).unwrap_or_default()
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Block<'a> {
-    #[serde(rename = "type")]
-    pub kind: Str<'a>,
-    pub text: Str<'a>,
-    pub thinking: Str<'a>,
-    pub id: Str<'a>,
-    pub name: Str<'a>,
-    pub input: Option<&'a RawValue>,
-    pub tool_use_id: Str<'a>,
-    pub content: Option<&'a RawValue>,
-    pub is_error: Flag,
+object! {
+    Block<'a> {
+        kind: Str<'a> = "type",
+        text: Str<'a> = "text",
+        thinking: Str<'a> = "thinking",
+        id: Str<'a> = "id",
+        name: Str<'a> = "name",
+        input: Option<&'a RawValue> = "input",
+        tool_use_id: Str<'a> = "tool_use_id",
+        content: Option<&'a RawValue> = "content",
+        is_error: Flag = "is_error",
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -1,140 +1,14 @@
-//! Finished spans as OpenTelemetry's `SpanData`, and as OTLP requests.
-
-use std::sync::Arc;
+//! Finished spans as OpenTelemetry's `SpanData`.
 
 use opentelemetry::trace::{Event, Link, SpanContext, Status, TraceFlags, TraceState};
 use opentelemetry::{Array, InstrumentationScope, KeyValue, SpanId, TraceId};
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-use opentelemetry_proto::transform::trace::tonic::group_spans_by_resource_and_scope;
-use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
-use serde::{Deserialize, Serialize};
 
+use super::Envelope;
 use crate::attribute::{Attributes, Value};
 use crate::trace::{Span, SpanKind};
 
-/// The settings that shape spans. The outbox keeps them with each batch, so that a resend is identical.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Envelope {
-    /// With `service.name` only if the user set one.
-    pub resource: Vec<(String, String)>,
-    pub parent: Option<Parent>,
-    pub detailed_names: bool,
-    pub version: String,
-}
-
-/// The span in `TRACEPARENT`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Parent {
-    pub trace: u128,
-    pub span: u64,
-    pub state: String,
-}
-
-impl Envelope {
-    /// The trace that a run's spans are sent in.
-    pub fn trace_of(&self, run: u128) -> u128 {
-        self.parent.as_ref().map_or(run, |parent| parent.trace)
-    }
-
-    pub fn resource_of(&self, service: &str) -> Vec<(String, String)> {
-        let named = self.resource.iter().any(|(key, _)| key == "service.name");
-        let default = (!named).then(|| ("service.name".to_owned(), service.to_owned()));
-        let mut resource: Vec<_> = self.resource.iter().cloned().chain(default).collect();
-        resource.sort();
-        resource
-    }
-}
-
-/// Spans of one service.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Batch {
-    pub envelope: Arc<Envelope>,
-    pub spans: Vec<Span>,
-}
-
-impl Batch {
-    fn resource_attributes(&self) -> Vec<(String, String)> {
-        self.envelope.resource_of(self.spans.first().map_or("", |span| &span.service))
-    }
-
-    pub fn resource(&self) -> Resource {
-        let attributes = self.resource_attributes().into_iter().map(|(key, value)| KeyValue::new(key, value));
-        Resource::builder_empty().with_attributes(attributes).build()
-    }
-
-    pub fn span_data(&self) -> Vec<SpanData> {
-        let scope = InstrumentationScope::builder("tailspan").with_version(self.envelope.version.clone()).build();
-        let state = self.envelope.parent.as_ref().and_then(|parent| parent.state.parse().ok()).unwrap_or_default();
-        self.spans.iter().map(|span| span_data(span, &self.envelope, &scope, &state)).collect()
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Payload {
-    Batch(Batch),
-    /// Read from an OTLP/JSON file, to be sent on unchanged.
-    Request(ExportTraceServiceRequest),
-}
-
-impl Payload {
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Batch(batch) => batch.spans.len(),
-            Self::Request(request) => request
-                .resource_spans
-                .iter()
-                .flat_map(|resource| &resource.scope_spans)
-                .map(|scope| scope.spans.len())
-                .sum(),
-        }
-    }
-
-    pub fn request(&self) -> ExportTraceServiceRequest {
-        match self {
-            Self::Request(request) => request.clone(),
-            Self::Batch(batch) => {
-                let mut resource_spans =
-                    group_spans_by_resource_and_scope(batch.span_data(), &(&batch.resource()).into());
-                // A `Resource` is a hash map, and the same input must give the same bytes.
-                for resource in resource_spans.iter_mut().filter_map(|spans| spans.resource.as_mut()) {
-                    resource.attributes.sort_by(|a, b| a.key.cmp(&b.key));
-                }
-                ExportTraceServiceRequest { resource_spans }
-            }
-        }
-    }
-
-    /// One line of an OTLP/JSON file.
-    pub fn json_line(&self) -> serde_json::Result<Vec<u8>> {
-        let mut line = serde_json::to_vec(&self.request())?;
-        line.push(b'\n');
-        Ok(line)
-    }
-
-    /// `None` for a single span.
-    pub fn halves(&self) -> Option<[Self; 2]> {
-        let middle = Some(self.len() / 2).filter(|middle| *middle > 0)?;
-        Some([0..middle, middle..self.len()].map(|half| match self {
-            Self::Batch(batch) => {
-                Self::Batch(Batch { envelope: batch.envelope.clone(), spans: batch.spans[half].to_vec() })
-            }
-            Self::Request(request) => {
-                let (mut request, mut index) = (request.clone(), 0..);
-                for resource in &mut request.resource_spans {
-                    for scope in &mut resource.scope_spans {
-                        scope.spans.retain(|_| index.next().is_some_and(|index| half.contains(&index)));
-                    }
-                    resource.scope_spans.retain(|scope| !scope.spans.is_empty());
-                }
-                request.resource_spans.retain(|resource| !resource.scope_spans.is_empty());
-                Self::Request(request)
-            }
-        }))
-    }
-}
-
-fn span_data(span: &Span, envelope: &Envelope, scope: &InstrumentationScope, state: &TraceState) -> SpanData {
+pub fn span_data(span: &Span, envelope: &Envelope, scope: &InstrumentationScope, state: &TraceState) -> SpanData {
     let context = |trace: u128, id: u64| {
         SpanContext::new(
             TraceId::from(envelope.trace_of(trace)),

@@ -1,5 +1,6 @@
 //! OTLP over HTTP, over gRPC and in a file.
 
+mod batch;
 mod encode;
 mod file;
 mod grpc;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use reqwest::Url;
 
-pub use encode::{Batch, Envelope, Parent, Payload};
+pub use batch::{Batch, Envelope, Parent, Payload};
 pub use file::FileWriter;
 pub use grpc::GrpcExporter;
 pub use http::HttpExporter;

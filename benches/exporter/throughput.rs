@@ -1,0 +1,94 @@
+//! Reading a backlog, with `export` and with `watch`.
+
+use std::time::Duration;
+
+use crate::inputs::{Input, Kind};
+use crate::process::{Cost, Running, tailspan};
+use crate::receiver::Receiver;
+use crate::report;
+
+const ROUNDS: usize = 5;
+const LARGE_ROUNDS: usize = 3;
+
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Export,
+    Watch,
+}
+
+impl Mode {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Export => "export",
+            Self::Watch => "watch",
+        }
+    }
+
+    /// From the start of the process until the receiver has every span.
+    pub fn measure(self, input: &Input) -> Cost {
+        let (home, receiver) = (tempfile::tempdir().unwrap(), Receiver::start(false));
+        let running =
+            Running::start(tailspan(home.path()).args([self.name(), "--endpoint", &receiver.url]).arg(&input.folder));
+        receiver.wait_for(input.spans);
+        let cost = match self {
+            Self::Export => running.wait(),
+            Self::Watch => running.stop(),
+        };
+        assert_eq!(receiver.take().spans, input.spans);
+        cost
+    }
+}
+
+pub fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}
+
+/// The median time and the highest peak.
+fn typical(costs: &[Cost]) -> Cost {
+    let peak_megabytes = costs.iter().map(|cost| cost.peak_megabytes).fold(0.0, f64::max);
+    Cost { time: median(costs.iter().map(|cost| cost.time).collect()), peak_megabytes }
+}
+
+pub fn against_floor(kind: Kind, input: &Input) {
+    // Taken in turns, so that a slow moment of the machine hits all three alike.
+    let rounds: Vec<(Duration, [Cost; 2])> =
+        (0..ROUNDS).map(|_| (input.floor(), [Mode::Export, Mode::Watch].map(|mode| mode.measure(input)))).collect();
+    let (floor, megabytes, kind) =
+        (median(rounds.iter().map(|round| round.0).collect()), input.bytes as f64 / 1e6, kind.name());
+    let speed = |time: Duration| format!("{:.2} s, {:.0} MB/s", time.as_secs_f64(), megabytes / time.as_secs_f64());
+    report(&format!("Floor, {megabytes:.0} MB of {kind} ({} spans)", input.spans), &speed(floor), "", "");
+    for (index, (mode, must, aim)) in [(Mode::Export, "5×", "2×"), (Mode::Watch, "10×", "4×")].into_iter().enumerate()
+    {
+        let cost = typical(&rounds.iter().map(|round| round.1[index]).collect::<Vec<_>>());
+        let ratio = cost.time.div_duration_f64(floor);
+        report(
+            &format!("`{}` of {kind}: time over the floor's", mode.name()),
+            &format!("{ratio:.1}× ({})", speed(cost.time)),
+            must,
+            aim,
+        );
+        report(
+            &format!("`{}` of {kind}: peak memory", mode.name()),
+            &format!("{:.0} MB", cost.peak_megabytes),
+            "64 MB",
+            "32 MB",
+        );
+    }
+}
+
+pub fn at_ten_times(kind: Kind, small: &Input, large: &Input) {
+    for mode in [Mode::Export, Mode::Watch] {
+        let (small, large): (Vec<Cost>, Vec<Cost>) =
+            (0..LARGE_ROUNDS).map(|_| (mode.measure(small), mode.measure(large))).unzip();
+        let (small, large) = (typical(&small), typical(&large));
+        let (time, memory) = (large.time.div_duration_f64(small.time), large.peak_megabytes / small.peak_megabytes);
+        let result = format!("{time:.1}×, {memory:.2}× ({:.0} MB)", large.peak_megabytes);
+        report(
+            &format!("`{}` of ten times the {}: time, peak memory", mode.name(), kind.name()),
+            &result,
+            "11×, 1.5×",
+            "",
+        );
+    }
+}
