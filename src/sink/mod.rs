@@ -12,6 +12,7 @@ pub mod metrics;
 pub mod otlp;
 mod reply;
 pub mod spill;
+pub mod terminal;
 mod webhook;
 
 pub use cargo::Packer;

@@ -1,0 +1,215 @@
+//! What `--follow` shows: each run while it is open, and once more when it ends.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::screen::Screen;
+use crate::config::ShowArgs;
+use crate::pipeline::{Harvest, Pipeline};
+use crate::sink::terminal::{self, Outline, Progress};
+use crate::time::Time;
+use crate::trace::Span;
+
+/// The least time between two updates. After a slow one, the pause is this many times its length.
+const UPDATE_INTERVAL: Duration = Duration::from_millis(100);
+const PAUSE_FACTOR: u32 = 4;
+
+#[derive(Default)]
+struct OpenRun {
+    finished: Vec<Span>,
+    open: Vec<Span>,
+    /// The latest time in its spans, and when by our own clock that was reached. A replay's times are not today's.
+    latest: Time,
+    changed: Time,
+    progress: Progress,
+}
+
+impl OpenRun {
+    fn outline(&self, now: Time) -> Option<Outline<'_>> {
+        Outline::new(&self.finished, &self.open, now.since(self.changed))
+    }
+}
+
+/// The runs that were over before following began.
+#[derive(Default)]
+struct Backlog {
+    count: u64,
+    latest: Option<(Time, Vec<Span>)>,
+}
+
+pub struct Board<'a> {
+    arguments: &'a ShowArgs,
+    pub screen: Screen,
+    runs: BTreeMap<u128, OpenRun>,
+    /// Set while the backlog is being read.
+    backlog: Option<Backlog>,
+    /// A file that was passed over is read from its start once it grows, but its old runs are no news.
+    since: Time,
+    /// How much had been read at the last preview; `None` if spans have ended since.
+    previewed: Option<u64>,
+    next_update: Instant,
+    after_tree: bool,
+    pub runs_ended: u64,
+}
+
+impl<'a> Board<'a> {
+    pub fn new(arguments: &'a ShowArgs, screen: Screen, since: Time) -> Self {
+        Self {
+            arguments,
+            screen,
+            runs: BTreeMap::new(),
+            backlog: None,
+            since,
+            previewed: None,
+            next_update: Instant::now(),
+            after_tree: false,
+            runs_ended: 0,
+        }
+    }
+
+    pub fn begin_backlog(&mut self) {
+        self.backlog = Some(Backlog::default());
+    }
+
+    /// Draws the backlog's latest run and what is open. Gives how many runs were left out.
+    pub fn end_backlog(&mut self, pipeline: &Pipeline) -> io::Result<u64> {
+        let Backlog { count, latest } = self.backlog.take().unwrap_or_default();
+        if let Some((_, spans)) = latest {
+            self.draw(&spans)?;
+        }
+        self.preview(pipeline);
+        for run in self.runs.values_mut() {
+            run.changed = run.changed.min(run.latest);
+        }
+        self.show_open(true)?;
+        Ok(count.saturating_sub(1))
+    }
+
+    pub fn take(&mut self, harvest: Harvest) -> io::Result<()> {
+        for span in harvest.history.into_iter().chain(harvest.spans) {
+            let (trace, end) = (span.trace, span.is_root().then_some(span.end));
+            self.previewed = None;
+            self.runs_ended += u64::from(end.is_some());
+            if self.has_id(&span) {
+                self.runs.entry(trace).or_default().finished.push(span);
+            }
+            if let Some(end) = end
+                && let Some(run) = self.runs.remove(&trace)
+            {
+                self.end(run, end)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn has_id(&self, span: &Span) -> bool {
+        self.arguments.run.as_ref().is_none_or(|id| span.is_in_run(id))
+    }
+
+    fn end(&mut self, mut run: OpenRun, end: Time) -> io::Result<()> {
+        let wanted = |outline: &Outline| !self.arguments.failed || outline.has_failure();
+        let Some(outline) = Outline::finished(&run.finished).filter(wanted) else { return Ok(()) };
+        if let Some(backlog) = &mut self.backlog {
+            backlog.count += 1;
+            if backlog.latest.as_ref().is_none_or(|(latest, _)| *latest <= end) {
+                backlog.latest = Some((end, run.finished));
+            }
+            return Ok(());
+        }
+        if end < self.since && run.open.is_empty() {
+            return Ok(());
+        }
+        if run.progress.has_begun() {
+            let lines = run.progress.advance(&outline, &self.screen.view(), false);
+            self.tell(lines)?;
+        }
+        self.draw(&run.finished)
+    }
+
+    fn draw(&mut self, spans: &[Span]) -> io::Result<()> {
+        self.after_tree = true;
+        super::draw(spans, &mut self.screen)
+    }
+
+    fn tell(&mut self, lines: Vec<terminal::Line>) -> io::Result<()> {
+        if !lines.is_empty() && std::mem::take(&mut self.after_tree) {
+            self.screen.separate()?;
+        }
+        self.screen.print(lines)
+    }
+
+    /// Shows the open runs as they are now, if that is due.
+    pub fn update(&mut self, pipeline: &Pipeline) -> io::Result<()> {
+        let began = Instant::now();
+        if began < self.next_update {
+            return Ok(());
+        }
+        let is_stale = self.previewed != Some(pipeline.tally().bytes);
+        if is_stale {
+            self.preview(pipeline);
+        }
+        if is_stale || self.screen.can_redraw {
+            self.show_open(false)?;
+            self.next_update = began + UPDATE_INTERVAL.max(began.elapsed() * PAUSE_FACTOR);
+        }
+        Ok(())
+    }
+
+    fn preview(&mut self, pipeline: &Pipeline) {
+        self.previewed = Some(pipeline.tally().bytes);
+        self.runs.values_mut().for_each(|run| run.open.clear());
+        for span in pipeline.preview() {
+            if self.has_id(&span) {
+                let run = self.runs.entry(span.trace).or_default();
+                if span.end > run.latest {
+                    (run.latest, run.changed) = (span.end, Time::now());
+                }
+                run.open.push(span);
+            }
+        }
+    }
+
+    /// The open runs that the flags pick, the one that was active last first.
+    fn picked(&self) -> Vec<(u128, Outline<'_>)> {
+        let now = Time::now();
+        let mut runs: Vec<(&u128, &OpenRun)> = self.runs.iter().collect();
+        runs.sort_by_key(|(_, run)| Reverse(run.changed));
+        let outlines = runs.into_iter().filter_map(|(trace, run)| Some((*trace, run.outline(now)?)));
+        let wanted = outlines.filter(|(_, outline)| !self.arguments.failed || outline.has_failure());
+        wanted.take(if self.arguments.last { 1 } else { usize::MAX }).collect()
+    }
+
+    fn show_open(&mut self, present_only: bool) -> io::Result<()> {
+        let (traces, outlines): (Vec<u128>, Vec<Outline>) = self.picked().into_iter().unzip();
+        if self.screen.can_redraw {
+            let (view, height) = self.screen.frame_view();
+            let frame = terminal::frame(&outlines, &view, height);
+            return self.screen.redraw(frame);
+        }
+        let (view, mut lines) = (self.screen.view(), Vec::new());
+        for trace in traces.into_iter().rev() {
+            if let Some(run) = self.runs.get_mut(&trace)
+                && let Some(outline) = Outline::new(&run.finished, &run.open, Duration::ZERO)
+            {
+                lines.extend(run.progress.advance(&outline, &view, present_only));
+            }
+        }
+        self.tell(lines)
+    }
+
+    /// Leaves the open runs behind as they stand, in whole.
+    pub fn close(&mut self, pipeline: &Pipeline) -> io::Result<()> {
+        self.preview(pipeline);
+        let view = self.screen.view();
+        let trees: Vec<_> =
+            self.picked().iter().rev().map(|(_, outline)| terminal::waterfall(outline, &view)).collect();
+        self.screen.print([])?;
+        for tree in trees {
+            self.screen.separate()?;
+            self.screen.print(tree)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! Standard output, as lines that stay and, on a terminal, a frame below them that is redrawn.
+//!
+//! Between redraws the cursor rests on the frame's first line, which is blank. So there is no count of lines that a
+//! resize or a log message could spoil, and no mode is left set however the process ends.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use anstream::{AutoStream, ColorChoice};
+use jiff::tz::TimeZone;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::termios::tcgetwinsize;
+
+use crate::config::Environment;
+use crate::sink::terminal::{Line, View};
+
+const DEFAULT_WIDTH: usize = 100;
+const DEFAULT_HEIGHT: usize = 24;
+/// Past this, a row and its bar are too far apart to be read together.
+const MAX_WIDTH: usize = 240;
+
+const ERASE_BELOW: &str = "\x1b[J";
+const ERASE_REST_OF_LINE: &str = "\x1b[K";
+const WRAP_OFF: &str = "\x1b[?7l";
+const WRAP_ON: &str = "\x1b[?7h";
+
+pub struct Screen {
+    colour: bool,
+    pub can_redraw: bool,
+    columns: Option<usize>,
+    full: bool,
+    zone: TimeZone,
+    has_printed: bool,
+    frame: Vec<Line>,
+}
+
+impl Screen {
+    pub fn new(full: bool, environment: &Environment) -> Self {
+        Self {
+            colour: AutoStream::choice(&io::stdout()) != ColorChoice::Never,
+            can_redraw: io::stdout().is_terminal() && environment.get("TERM") != Some("dumb"),
+            columns: environment.get("COLUMNS").and_then(|columns| columns.parse().ok()).filter(|columns| *columns > 0),
+            full,
+            zone: TimeZone::system(),
+            has_printed: false,
+            frame: Vec::new(),
+        }
+    }
+
+    /// Columns and rows. Behind a pager, standard error still knows them.
+    fn size() -> Option<(usize, usize)> {
+        let size = tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stderr())).ok()?;
+        (size.ws_col > 0 && size.ws_row > 0).then_some((size.ws_col.into(), size.ws_row.into()))
+    }
+
+    pub fn view(&self) -> View {
+        let width = self.columns.or(Self::size().map(|(columns, _)| columns)).unwrap_or(DEFAULT_WIDTH);
+        View { width: width.min(MAX_WIDTH), full: self.full, zone: self.zone.clone() }
+    }
+
+    /// The view and the height for a frame. It keeps off the last column, where erasing would take a character.
+    pub fn frame_view(&self) -> (View, usize) {
+        let (view, (columns, rows)) = (self.view(), Self::size().unwrap_or((usize::MAX, DEFAULT_HEIGHT)));
+        (View { width: view.width.min(columns - 1), ..view }, rows)
+    }
+
+    /// The lines take the frame's place.
+    pub fn print(&mut self, lines: impl IntoIterator<Item = Line>) -> io::Result<()> {
+        let (mut out, mut text) = (BufWriter::new(io::stdout().lock()), String::new());
+        if !std::mem::take(&mut self.frame).is_empty() {
+            write!(out, "\r{ERASE_BELOW}")?;
+        }
+        for line in lines {
+            text.clear();
+            line.write(self.colour, &mut text);
+            writeln!(out, "{text}")?;
+            self.has_printed = true;
+        }
+        out.flush()
+    }
+
+    /// A blank line, unless nothing is above it.
+    pub fn separate(&mut self) -> io::Result<()> {
+        self.print(self.has_printed.then(Line::default))
+    }
+
+    pub fn redraw(&mut self, frame: Vec<Line>) -> io::Result<()> {
+        if frame == self.frame {
+            return Ok(());
+        }
+        // A terminal may take a character for wider than we do, and a line that wrapped would shift the frame.
+        let mut text = format!("\r{WRAP_OFF}");
+        for (index, line) in frame.iter().enumerate() {
+            if index > 0 {
+                text += ERASE_REST_OF_LINE;
+                text += "\r\n";
+            }
+            line.write(self.colour, &mut text);
+        }
+        text += ERASE_BELOW;
+        if frame.len() > 1 {
+            text += &format!("\x1b[{}A", frame.len() - 1);
+        }
+        self.frame = frame;
+        let mut out = io::stdout().lock();
+        out.write_all(format!("{text}\r{WRAP_ON}").as_bytes())?;
+        out.flush()
+    }
+
+    /// Whether the reader has gone, which a write would show only once there is something to write.
+    pub fn is_closed(&self) -> bool {
+        let out = io::stdout();
+        let mut watched = [PollFd::new(&out, PollFlags::OUT)];
+        poll(&mut watched, Some(&Timespec::default())).is_ok()
+            && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+    }
+}
