@@ -5,6 +5,8 @@ mod close;
 mod contents;
 mod id;
 mod node;
+#[cfg(test)]
+mod properties;
 mod span;
 mod timeline;
 
