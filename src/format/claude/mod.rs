@@ -1,11 +1,14 @@
 //! Claude Code. Its stream and its transcripts share their messages, so both readers drive one [`session::Session`].
 
 mod calls;
+mod inline;
 mod layout;
 mod line;
 mod link;
 mod message;
 mod notes;
+mod notifications;
+mod prompts;
 mod session;
 mod stream;
 mod tasks;

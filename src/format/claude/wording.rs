@@ -15,6 +15,10 @@ pub fn is_denial(result: &str) -> bool {
     result.starts_with("Claude requested permissions to") || result.starts_with("Permission to use")
 }
 
+pub fn is_notification(text: &str) -> bool {
+    text.trim_start().starts_with("<task-notification>")
+}
+
 pub fn is_launch_receipt(result: &str) -> bool {
     result.starts_with("Async agent launched")
 }
