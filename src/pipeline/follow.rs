@@ -79,6 +79,7 @@ impl Follower {
 
     pub fn sweep(&mut self, pipeline: &mut Pipeline) {
         let began = Instant::now();
+        pipeline.files.parts_since.get_or_insert_with(Time::now);
         pipeline.scan(Time::now(), |folder| self.notifier.watch(folder));
         let cost = self.sweep_cost.map_or(began.elapsed(), |before| began.elapsed().min(before * 2));
         self.next_sweep = Instant::now()
@@ -94,14 +95,13 @@ impl Follower {
 
     fn poll(&mut self, pipeline: &mut Pipeline, now: Time) {
         let recent = pipeline.files.recent(now - RECENT);
-        let interval =
-            if recent.is_empty() && pipeline.revisits.is_empty() { 4 * POLL_INTERVAL } else { POLL_INTERVAL };
+        let is_quiet = recent.is_empty() && pipeline.revisits.values().all(|due| *due == Time::MAX);
+        let interval = if is_quiet { 4 * POLL_INTERVAL } else { POLL_INTERVAL };
         self.next_poll = Instant::now() + interval;
         for file in recent {
             pipeline.files.check(file);
         }
-        while let Some((_, file)) = pipeline.revisits.first().copied().filter(|(due, _)| *due <= now) {
-            pipeline.revisits.pop_first();
+        for (file, _) in pipeline.revisits.extract_if(.., |_, due| *due <= now).collect::<Vec<_>>() {
             // It may be waiting for a subagent's file that no notification told of.
             if let Some(main) = pipeline.files.get(file).map(|main| main.path.clone()) {
                 let Pipeline { roots, files, tracer, reported, .. } = pipeline;

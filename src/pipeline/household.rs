@@ -14,8 +14,6 @@ use crate::format::{Format, Layout, Lead, Next, Record};
 use crate::source::{FileId, Fill, Reach, Role, TrackedFile, Window, path_hash};
 use crate::time::Time;
 
-/// How long a new part of a rotated log is left alone, in case it is a copy whose original is yet to be truncated.
-const COPY_GRACE: Duration = Duration::from_secs(2);
 /// How long after a subagent's file its meta file may still appear.
 const META_GRACE: Duration = Duration::from_secs(10);
 /// How many records are looked at for a file's first message.
@@ -69,7 +67,7 @@ impl Pipeline {
                 self.households.set_main(key, id);
             }
             if self.files.get(id).is_some_and(|file| file.modified >= self.since || file.position.offset > 0) {
-                self.queue_main(id, now);
+                self.queue_main(id);
             }
         }
         for id in subagents {
@@ -87,7 +85,7 @@ impl Pipeline {
                 .filter(|main| self.files.get(*main).is_some_and(|main| main.size > 0));
             match main {
                 _ if file.modified < self.since || file.unread() == 0 => {}
-                Some(main) => self.queue_main(main, now),
+                Some(main) => self.queue_main(main),
                 None if file.reach > Reach::Companion => {
                     let written = self.households.orphans.entry(key).or_default();
                     *written = file.modified.max(*written);
@@ -97,18 +95,8 @@ impl Pipeline {
         }
     }
 
-    fn queue_main(&mut self, id: FileId, now: Time) {
+    fn queue_main(&mut self, id: FileId) {
         let Some(file) = self.files.get(id).filter(|file| file.role != Role::Undecided) else { return };
-        let may_be_copy = file.position.offset == 0 && file.is_rotated() && !file.expected;
-        let original_is_read = || {
-            self.files
-                .iter()
-                .any(|(other, original)| other != id && original.family == file.family && original.position.offset > 0)
-        };
-        if may_be_copy && !self.ending && now < file.modified + COPY_GRACE && original_is_read() {
-            self.revisits.insert(((file.modified + COPY_GRACE).min(now + COPY_GRACE), id));
-            return;
-        }
         if file.began.is_none() && file.position.offset == 0 && matches!(Layout::of(&file.path), Layout::Session { .. })
         {
             self.join_lineage(id);
@@ -119,12 +107,15 @@ impl Pipeline {
     /// Puts a session in one family with its forks, so that the original is read first.
     fn join_lineage(&mut self, id: FileId) {
         let mut began = None;
-        let lineage = self.peek(id, |record, _| {
+        let lineage = self.peek(id, |record, format| {
+            if !format.is_on_disk_history() {
+                return Some(None);
+            }
             began = began.or(record.time());
-            Layout::lineage(record).map(|first| xxh3_64(first.as_bytes()))
+            Layout::lineage(record).map(|first| Some(xxh3_64(first.as_bytes())))
         });
-        if let Some((file, family)) = self.files.get_mut(id).zip(lineage) {
-            (file.family, file.began) = (family, Some(began.unwrap_or(file.modified)));
+        if let Some((file, family)) = self.files.get(id).zip(lineage.flatten()) {
+            self.files.set_lineage(id, family, began.unwrap_or(file.modified));
         }
     }
 

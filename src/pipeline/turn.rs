@@ -141,7 +141,7 @@ impl Pipeline {
 
     fn revisit(&mut self, turn: &Turn, at: Time) {
         if let Some(main) = turn.main.filter(|_| !self.ending) {
-            self.revisits.insert((at, main));
+            self.revisits.entry(main).and_modify(|due| *due = at.min(*due)).or_insert(at);
         }
     }
 
@@ -186,6 +186,12 @@ impl Pipeline {
                 }
                 Ok(None) if !window.at_end() => match window.fill(&handle, file.size, bookmark.needs_whole_line()) {
                     Ok(Fill::Read) => {
+                        if window.offset() == 0
+                            && file.role == Role::Main
+                            && !self.files.may_begin(cursor.file, &handle)
+                        {
+                            return Ok(Pause::Exhausted);
+                        }
                         if let Some(unread) = Unread::by_opening(window.bytes()).filter(|_| window.offset() == 0) {
                             (bookmark.unread, file.role) = (unread, Role::Foreign);
                             // What was read of it shows when the file is replaced by something else.

@@ -84,9 +84,13 @@ impl Durable {
         (most(false).unwrap_or(0), most(true).unwrap_or(0))
     }
 
-    /// The bytes of the spans that wait. Alerts are small, and must not hold up reading.
+    /// The bytes of the spans that wait, or of the alerts if those are more, so that neither takes the other's room.
     pub fn bytes(&self) -> u64 {
-        self.queues.iter().filter(|queue| queue.lane.name != LaneName::Webhook).map(|queue| queue.bytes).sum()
+        let of = |alerts| {
+            let queues = self.queues.iter().filter(move |queue| (queue.lane.name == LaneName::Webhook) == alerts);
+            queues.map(|queue| queue.bytes).sum::<u64>()
+        };
+        of(false).max(of(true))
     }
 
     /// Puts all that the packer has, and what has been acknowledged, into the next commit.

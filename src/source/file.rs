@@ -20,13 +20,14 @@ pub const WITNESS_BYTES: u64 = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FileId(pub u32);
 
-/// Only a hint to a file's identity: inodes are reused, and devices are renumbered.
+/// A device, an inode and, where the file system keeps one, a time of birth. Only a hint to a file's identity:
+/// inodes are reused, and devices are renumbered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Inode(u64, u64);
+pub struct Inode(u64, u64, u64);
 
 impl Inode {
     pub fn of(metadata: &Metadata) -> Self {
-        Self(metadata.dev(), metadata.ino())
+        Self(metadata.dev(), metadata.ino(), metadata.created().map_or(0, |birth| Time::from(birth).0))
     }
 }
 
@@ -40,6 +41,15 @@ pub struct Position {
 }
 
 impl Position {
+    /// As if all of `file` had been read.
+    pub fn at_end_of(file: &File) -> io::Result<Self> {
+        let offset = file.metadata()?.len();
+        let mut bytes = vec![0; offset.min(WITNESS_BYTES) as usize];
+        let last = offset - bytes.len() as u64;
+        let mut hash = |at| file.read_exact_at(&mut bytes, at).map(|()| xxh3_64(&bytes));
+        Ok(Self { offset, head: hash(0)?, tail: hash(last)? })
+    }
+
     /// Whether `file` holds what was read so far.
     pub fn is_in(&self, file: &File) -> io::Result<bool> {
         let length = self.offset.min(WITNESS_BYTES);
@@ -96,9 +106,6 @@ pub struct TrackedFile {
     /// It has been read to its end, so what comes now is live.
     #[serde(skip)]
     pub caught_up: bool,
-    /// Its family has been rotated, so it is no half-made copy.
-    #[serde(skip)]
-    pub expected: bool,
     /// The sweep that last saw it.
     #[serde(skip)]
     pub sweep: u8,
@@ -122,7 +129,6 @@ impl TrackedFile {
             changed: 0,
             reach,
             caught_up: false,
-            expected: false,
             sweep: 0,
         }
     }
@@ -142,6 +148,11 @@ impl TrackedFile {
 
     pub fn unread(&self) -> u64 {
         if self.role == Role::Foreign { 0 } else { self.size.saturating_sub(self.position.offset) }
+    }
+
+    /// A family is read oldest first, and the file that has its name comes last.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (!self.is_rotated() && self.missing_since.is_none(), self.began, self.modified)
     }
 
     /// A newer file has taken its name.

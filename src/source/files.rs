@@ -10,7 +10,8 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::Reach;
-use super::file::{FileId, Inode, TrackedFile, path_hash};
+use super::family::Listing;
+use super::file::{FileId, Inode, Role, TrackedFile, path_hash};
 use super::queue::Queue;
 use crate::time::Time;
 
@@ -19,12 +20,22 @@ const MAX_HANDLES: usize = 256;
 /// How long a position is kept for a file that is gone, and for one whose whole folder is, as with a volume.
 const FORGET_FILE: Duration = Duration::from_secs(3600);
 const FORGET_FOLDER: Duration = Duration::from_secs(7 * 24 * 3600);
+/// A file that was renamed just as it was looked for is looked for again, for this long.
+const SEARCH_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub struct Files {
     pub(super) files: BTreeMap<FileId, Box<TrackedFile>>,
     pub(super) by_inode: FxHashMap<Inode, FileId>,
     pub(super) by_path: FxHashMap<u64, FileId>,
+    by_family: BTreeSet<(u64, FileId)>,
+    /// Parts that are left unread while they only repeat their original, and that original.
+    pub(super) copies: BTreeMap<FileId, FileId>,
+    /// By the hash of the folder's path, until the next sweep.
+    pub(super) listings: FxHashMap<u64, Listing>,
+    /// Rotated parts that were written since then are read, also outside the watched paths. `None` unless files
+    /// are being followed.
+    pub parts_since: Option<Time>,
     /// Most recently used last.
     pub(super) handles: VecDeque<(FileId, Rc<File>)>,
     /// Files that are not where they were, and have not been looked for yet.
@@ -56,7 +67,21 @@ impl Files {
         if file.missing_since.is_none() || !self.by_path.contains_key(&path_hash(&file.path)) {
             self.by_path.insert(path_hash(&file.path), id);
         }
+        self.by_family.insert((file.family, id));
         self.files.insert(id, file.into());
+    }
+
+    pub(super) fn family(&self, family: u64) -> impl Iterator<Item = FileId> {
+        self.by_family.range((family, FileId(0))..=(family, FileId(u32::MAX))).map(|(_, id)| *id)
+    }
+
+    /// Moves a file to a family that is read in the order in which its files began.
+    pub fn set_lineage(&mut self, id: FileId, family: u64, began: Time) {
+        let Some(file) = self.get_mut(id) else { return };
+        file.began = Some(began);
+        let before = std::mem::replace(&mut file.family, family);
+        self.by_family.remove(&(before, id));
+        self.by_family.insert((family, id));
     }
 
     pub fn get(&self, id: FileId) -> Option<&TrackedFile> {
@@ -92,8 +117,12 @@ impl Files {
         };
         let Some(file) = self.files.get_mut(&id) else { return };
         (file.reach, file.sweep) = (file.reach.max(reach), self.sweep);
-        if file.refresh(metadata) | file.missing_since.take().is_some() {
+        let is_back = file.missing_since.take().is_some();
+        if file.refresh(metadata) || is_back {
             self.stirred.push(id);
+        }
+        if is_back {
+            self.unsaved.insert(id);
         }
     }
 
@@ -101,7 +130,7 @@ impl Files {
     fn is_same(&mut self, id: FileId, path: &Path) -> bool {
         let Some(file) = self.files.get(&id) else { return false };
         let is_link = fs::metadata(&file.path).is_ok_and(|there| Inode::of(&there) == file.inode);
-        if is_link {
+        if is_link && file.missing_since.is_none() {
             return true;
         }
         let renamed = File::open(path).and_then(|handle| file.position.is_in(&handle)).unwrap_or(false);
@@ -120,21 +149,34 @@ impl Files {
     }
 
     pub(super) fn move_to(&mut self, id: FileId, path: &Path, inode: Inode) {
-        let Some(mut file) = self.remove(id) else { return };
+        let Some(mut file) = self.unlist(id) else { return };
+        if file.inode != inode {
+            self.close(id);
+        }
+        if file.position.offset == 0 && *file.path != *path {
+            // With nothing read, only its path has said what it is.
+            (file.role, file.bookmark) = (Role::Undecided, Default::default());
+        }
         (file.path, file.inode, file.missing_since) = (path.into(), inode, None);
         self.insert(id, *file);
         self.stirred.push(id);
     }
 
     pub(super) fn remove(&mut self, id: FileId) -> Option<Box<TrackedFile>> {
+        self.close(id);
+        self.copies.remove(&id);
+        self.unlist(id)
+    }
+
+    fn unlist(&mut self, id: FileId) -> Option<Box<TrackedFile>> {
         let file = self.files.remove(&id)?;
+        self.by_family.remove(&(file.family, id));
         if self.by_inode.get(&file.inode) == Some(&id) {
             self.by_inode.remove(&file.inode);
         }
         if self.at_path(&file.path) == Some(id) {
             self.by_path.remove(&path_hash(&file.path));
         }
-        self.close(id);
         self.unsaved.insert(id);
         Some(file)
     }
@@ -143,7 +185,7 @@ impl Files {
     pub fn check(&mut self, id: FileId) {
         let Some(file) = self.files.get(&id) else { return };
         if file.missing_since.is_some() {
-            let open = self.handles.iter().find(|(open, _)| *open == id).and_then(|(_, handle)| handle.metadata().ok());
+            let open = self.handle(id).and_then(|handle| handle.metadata().ok());
             if open.zip(self.files.get_mut(&id)).is_some_and(|(metadata, file)| file.refresh(&metadata)) {
                 self.stirred.push(id);
             }
@@ -158,6 +200,7 @@ impl Files {
     /// Every file of interest is to be observed between this and [`Self::end_sweep`].
     pub fn begin_sweep(&mut self) {
         self.sweep = self.sweep.checked_add(1).unwrap_or(1);
+        self.listings.clear();
     }
 
     pub fn end_sweep(&mut self, now: Time) {
@@ -167,6 +210,7 @@ impl Files {
             let kept_for = || if file.path.parent().is_some_and(Path::exists) { FORGET_FILE } else { FORGET_FOLDER };
             match file.missing_since {
                 Some(since) if now.since(since) > FORGET_FILE && now.since(since) > kept_for() => _ = self.remove(id),
+                Some(since) if now.since(since) < SEARCH_TIME && self.handle(id).is_none() => _ = self.lost.insert(id),
                 _ => self.check(id),
             }
         }
@@ -208,6 +252,10 @@ impl Files {
         Ok(Some(handle))
     }
 
+    pub(super) fn handle(&self, id: FileId) -> Option<&File> {
+        self.handles.iter().find(|(open, _)| *open == id).map(|(_, handle)| &**handle)
+    }
+
     pub fn close(&mut self, id: FileId) {
         self.handles.retain(|(open, _)| *open != id);
     }
@@ -238,9 +286,7 @@ impl Files {
         self.queue.sort_backlog(|id| self.files.get(&id).map(|file| (file.began.unwrap_or(file.modified), &file.path)));
     }
 
-    /// A family is read oldest first, and the file that has its name comes last.
     pub fn dequeue(&mut self) -> Option<FileId> {
-        let rank = |file: &TrackedFile| (!file.is_rotated() && file.missing_since.is_none(), file.began, file.modified);
-        self.queue.pop(|id| self.files.get(&id).map(|file| rank(file)))
+        self.queue.pop(|id| self.files.get(&id).map(|file| file.rank()))
     }
 }

@@ -1,5 +1,6 @@
 //! Finds input files, follows them through rotation, and hands out their bytes.
 
+mod family;
 mod file;
 mod files;
 mod notifier;

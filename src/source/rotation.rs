@@ -4,128 +4,137 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
 use std::path::{Path, PathBuf};
 
+use rustc_hash::FxHashMap;
+
 use super::file::{FileId, Inode, TrackedFile, family_of};
 use super::{Files, Reach};
 use crate::time::Time;
 
 /// How many of a folder's unread files are compared with a lost one, newest first.
 const MAX_COPIES_TRIED: usize = 64;
+/// How many positions are kept of one family's files that are gone, in case their content turns up again.
+const MAX_GONE: usize = 8;
+/// A rotation that is under way can move files again while they are looked for.
+const MAX_ROUNDS: usize = 3;
 
 impl Files {
     /// Looks for the lost files, with one listing for each folder.
     pub(super) fn recover(&mut self, now: Time) {
-        let mut by_folder: BTreeMap<PathBuf, Vec<FileId>> = BTreeMap::new();
-        for id in std::mem::take(&mut self.lost) {
-            if let Some(folder) = self.get(id).and_then(|file| file.path.parent()) {
-                by_folder.entry(folder.into()).or_default().push(id);
-            }
-        }
-        for (folder, lost) in by_folder {
-            let neighbours = list(&folder);
-            let by_inode: rustc_hash::FxHashMap<Inode, &Path> =
-                neighbours.iter().map(|(path, metadata)| (Inode::of(metadata), &**path)).collect();
-            let unread: Vec<&(PathBuf, Metadata)> =
-                neighbours.iter().filter(|(_, metadata)| self.is_unread(metadata, &lost)).collect();
-            let mut left = Vec::new();
-            for id in lost {
-                let Some(file) = self.get(id).cloned() else { continue };
-                let by_rename = by_inode.get(&file.inode).copied().filter(|path| holds_content(&file, path));
-                match by_rename {
-                    Some(path) => self.found(id, path, file.inode),
-                    None => self.find_copy(id, &file, &unread, now),
+        for _ in 0..MAX_ROUNDS {
+            let mut by_folder: BTreeMap<PathBuf, Vec<FileId>> = BTreeMap::new();
+            for id in std::mem::take(&mut self.lost) {
+                if let Some(folder) = self.get(id).and_then(|file| file.path.parent()) {
+                    by_folder.entry(folder.into()).or_default().push(id);
                 }
-                left.push(file);
             }
-            for file in left.iter().filter(|file| file.reach != Reach::Outside) {
-                self.adopt_relatives(file, &unread);
+            for (folder, lost) in by_folder {
+                self.recover_in(&folder, &lost, now);
             }
         }
     }
 
-    fn is_unread(&self, metadata: &Metadata, lost: &[FileId]) -> bool {
-        let Some(id) = self.by_inode.get(&Inode::of(metadata)) else { return true };
-        lost.binary_search(id).is_ok()
-            || self.get(*id).is_none_or(|file| file.position.offset == 0 || file.missing_since.is_some())
+    fn recover_in(&mut self, folder: &Path, lost: &[FileId], now: Time) {
+        let neighbours = list(folder);
+        let by_inode: FxHashMap<Inode, &Path> =
+            neighbours.iter().map(|(path, metadata)| (Inode::of(metadata), &**path)).collect();
+        let unread: Vec<&(PathBuf, Metadata)> =
+            neighbours.iter().filter(|(_, metadata)| self.is_free(Inode::of(metadata))).collect();
+        let mut left = Vec::new();
+        for &id in lost {
+            let Some(file) = self.get(id).cloned() else { continue };
+            let renamed = by_inode.get(&file.inode).copied();
+            let found = renamed.into_iter().chain(possible_copies(&file, &unread)).find_map(|path| {
+                let handle = File::open(path).ok()?;
+                let metadata = handle.metadata().ok()?;
+                let inode = Inode::of(&metadata);
+                let is_own = self.by_inode.get(&inode) == Some(&id);
+                let may_take = is_own || file.position.offset > 0 && self.is_free(inode);
+                (may_take && file.position.is_in(&handle).ok()?).then_some((path, metadata))
+            });
+            match found {
+                Some((path, metadata)) => self.resume_in(id, path, &metadata),
+                None => self.give_up_on(id, &file, now),
+            }
+            left.push(file);
+        }
+        for file in left.iter().filter(|file| file.reach != Reach::Outside) {
+            self.take_up_name(file);
+            self.observe_parts(file);
+            let held: Vec<FileId> = self.family(file.family).filter(|id| self.copies.contains_key(id)).collect();
+            self.stirred.extend(held);
+        }
     }
 
-    fn found(&mut self, id: FileId, path: &Path, inode: Inode) {
+    /// Whether nothing has been read from the file that is there now.
+    fn is_free(&self, inode: Inode) -> bool {
+        let taker = self.by_inode.get(&inode).and_then(|taker| self.get(*taker));
+        taker.is_none_or(|taker| taker.position.offset == 0 || taker.missing_since.is_some())
+    }
+
+    /// Carries a position over to the file at `path`, which holds what was read: the same file renamed, a copy
+    /// made before a truncation, or a replacement that begins the same.
+    pub(super) fn resume_in(&mut self, id: FileId, path: &Path, metadata: &Metadata) {
+        let inode = Inode::of(metadata);
+        let other = self.by_inode.get(&inode).copied().filter(|other| *other != id);
+        let blank = other.filter(|other| self.get(*other).is_some_and(|other| other.position.offset == 0));
+        let reach = blank.and_then(|blank| self.remove(blank)).map(|blank| blank.reach).unwrap_or_default();
         let Some(file) = self.get_mut(id) else { return };
+        file.reach = file.reach.max(reach);
         file.strayed |= *file.path != *path && file.reach != Reach::Outside;
+        file.refresh(metadata);
         self.move_to(id, path, inode);
-        if let Some((file, metadata)) = self.get_mut(id).zip(fs::metadata(path).ok()) {
+    }
+
+    /// It was deleted, overwritten or moved far away. If it is still open, it is read to its end.
+    fn give_up_on(&mut self, id: FileId, file: &TrackedFile, now: Time) {
+        if file.missing_since.is_some() {
+            return;
+        }
+        let is_open = self.handle(id).is_some_and(|handle| file.position.is_in(handle).unwrap_or(false));
+        if !is_open && file.position.offset == 0 && file.path.parent().is_some_and(Path::exists) {
+            self.remove(id);
+            return;
+        }
+        if !is_open {
+            self.close(id);
+        }
+        if let Some(file) = self.get_mut(id) {
+            (file.missing_since, file.caught_up) = (Some(now), false);
+        }
+        self.stirred.push(id);
+        let mut gone: Vec<(Time, FileId)> =
+            self.family(file.family).filter_map(|id| Some((self.get(id)?.missing_since?, id))).collect();
+        gone.sort_unstable();
+        for (_, oldest) in gone.into_iter().rev().skip(MAX_GONE) {
+            self.remove(oldest);
+        }
+    }
+
+    /// Takes up what now has a lost file's name.
+    fn take_up_name(&mut self, lost: &TrackedFile) {
+        let Some(metadata) = fs::metadata(&lost.path).ok().filter(Metadata::is_file) else { return };
+        let known = self.by_inode.get(&Inode::of(&metadata)).and_then(|known| self.get(*known));
+        if known.is_none_or(|known| known.missing_since.is_some() && known.path == lost.path) {
+            let mut file = TrackedFile { strayed: lost.strayed, ..TrackedFile::new(&lost.path, &metadata, lost.reach) };
             file.refresh(&metadata);
-        }
-    }
-
-    /// A copy takes over the position: one made before a truncation, or a replacement that begins the same.
-    fn find_copy(&mut self, id: FileId, file: &TrackedFile, unread: &[&(PathBuf, Metadata)], now: Time) {
-        let long_enough =
-            unread.iter().filter(|(_, metadata)| file.position.offset > 0 && metadata.len() >= file.position.offset);
-        let free = |metadata: &Metadata| {
-            let taker = self.by_inode.get(&Inode::of(metadata)).and_then(|taker| self.get(*taker));
-            taker.is_none_or(|taker| taker.position.offset == 0 || taker.missing_since.is_some())
-        };
-        let (relatives, others): (Vec<_>, Vec<_>) = long_enough
-            .filter(|(_, metadata)| free(metadata))
-            .partition(|(path, _)| family_of(path) == file.family || **path == *file.path);
-        let mut tried = relatives.into_iter().chain(others).take(MAX_COPIES_TRIED);
-        match tried.find(|(path, _): &&&(PathBuf, Metadata)| holds_content(file, path)) {
-            Some((path, metadata)) => {
-                let blank = self.by_inode.get(&Inode::of(metadata)).copied();
-                if let Some(blank) =
-                    blank.filter(|blank| self.get(*blank).is_some_and(|blank| blank.position.offset == 0))
-                {
-                    self.remove(blank);
-                }
-                self.found(id, path, Inode::of(metadata));
-            }
-            // Deleted or moved far away. If it is still open, it is read to its end.
-            None => {
-                let handle = self.handles.iter().find(|(open, _)| *open == id).map(|(_, handle)| handle.clone());
-                let overwritten = fs::metadata(&file.path).is_ok();
-                match handle.filter(|handle| file.position.is_in(handle).unwrap_or(false)) {
-                    None if overwritten => _ = self.remove(id),
-                    _ => {
-                        if let Some(file) = self.get_mut(id) {
-                            file.missing_since.get_or_insert(now);
-                            file.caught_up = false;
-                        }
-                        self.stirred.push(id);
-                    }
-                }
-            }
-        }
-    }
-
-    /// Takes up what now has the file's name, and the parts that were rotated away unseen in between.
-    fn adopt_relatives(&mut self, file: &TrackedFile, unread: &[&(PathBuf, Metadata)]) {
-        for (path, metadata) in unread {
-            let has_its_name = **path == *file.path;
-            let is_later_part = family_of(path) == file.family
-                && metadata.modified().is_ok_and(|time| Time::from(time) >= file.modified);
-            if !has_its_name && !is_later_part {
-                continue;
-            }
-            let known = self.by_inode.get(&Inode::of(metadata)).copied();
-            let id = known
-                .filter(|id| self.get(*id).is_some_and(|known| known.missing_since.is_none()))
-                .unwrap_or_else(|| {
-                    let strayed = file.strayed || !has_its_name;
-                    let mut relative = TrackedFile { strayed, ..TrackedFile::new(path, metadata, file.reach) };
-                    relative.refresh(metadata);
-                    self.add(relative)
-                });
-            // It may have been taken for a copy that is still being made.
-            if let Some(relative) = self.files.get_mut(&id) {
-                relative.expected = true;
-            }
+            let id = self.add(file);
             self.stirred.push(id);
         }
     }
 }
 
-fn holds_content(file: &TrackedFile, path: &Path) -> bool {
-    File::open(path).and_then(|handle| file.position.is_in(&handle)).unwrap_or(false)
+/// The file's own family first, and then others of its kind.
+fn possible_copies<'a>(file: &TrackedFile, unread: &[&'a (PathBuf, Metadata)]) -> impl Iterator<Item = &'a Path> {
+    let offset = file.position.offset;
+    let long_enough = unread.iter().filter(|(_, metadata)| offset > 0 && metadata.len() >= offset);
+    let (relatives, mut others): (Vec<&Path>, Vec<&Path>) =
+        long_enough.map(|(path, _)| &**path).partition(|path| family_of(path) == file.family || **path == *file.path);
+    let name = file.path.file_name().unwrap_or_default().as_encoded_bytes();
+    others.retain(|path| {
+        path.extension() == file.path.extension()
+            || path.file_name().is_some_and(|other| other.as_encoded_bytes().starts_with(name))
+    });
+    relatives.into_iter().chain(others).take(MAX_COPIES_TRIED)
 }
 
 /// A folder's files, newest first.

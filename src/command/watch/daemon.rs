@@ -1,32 +1,19 @@
-//! `tailspan watch`: the daemon. Each turn of its loop reads, saves, and only then sends.
+//! The daemon's loop. Each turn reads, saves, and only then sends.
 
-use std::net::TcpListener;
-use std::path::Path;
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
-
-use crate::config::{Environment, Input, Misuse, WatchArgs};
 use crate::log::counted;
 use crate::pipeline::{Follower, Pipeline};
-use crate::sink::Courier;
-use crate::sink::admin::{self, Pulse};
+use crate::sink::admin::Pulse;
 use crate::sink::alert::AlertKind;
 use crate::sink::durable::Durable;
 use crate::sink::metrics::{Metrics, Readings};
-use crate::sink::spill::Spill;
-use crate::source::pipe;
-use crate::state::{Outgoing, Store};
+use crate::state::Outgoing;
 use crate::time::Time;
 
-/// The note that tells a state directory's very first start from later ones.
-const FIRST_START: &str = "first_start";
 /// How much is read between two commits.
 const COMMIT_BYTES: u64 = 2 << 20;
 const RETRY_COMMIT: Duration = Duration::from_secs(1);
@@ -35,97 +22,18 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// How long after its last change the state file is made small again.
 const COMPACT_AFTER: Duration = Duration::from_secs(2);
 
-pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
-    let WatchArgs { delivery, common, .. } = arguments;
-    let state = arguments.state.path(environment);
-    let Input { paths, roots, options } = input(arguments, &state, environment)?;
-    let (destinations, packer) = (delivery.destinations(environment)?, delivery.packer(common, false, environment)?);
-    let (waker, wakes) = sync_channel(1);
-    let stopping = watch_signals(waker.clone())?;
-    let store = Store::open(&state)?;
-    let courier = Courier::start(&destinations, Spill::set_aside(&state).into(), true).map_err(Misuse::from)?;
-
-    let paths: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
-    let lanes: Vec<String> =
-        courier.lanes.iter().map(|lane| format!("{} to {}", lane.name.unit(), lane.shown)).collect();
-    tracing::info!(
-        "watching {}; sending {}; content: {}; state in {}",
-        paths.join(", "),
-        lanes.join(", "),
-        options.policy.kinds,
-        state.display()
-    );
-    for path in roots.missing() {
-        tracing::info!("{} does not exist yet, and is waited for", path.display());
-    }
-    let pulse = Arc::new(Pulse::new());
-    let metrics = arguments.listen.map(|address| listen(address, &courier, &pulse)).transpose()?;
-    let wake = || {
-        let waker = waker.clone();
-        move || _ = waker.try_send(())
-    };
-    let damaged = || format!("the state in {} is damaged, and was left as it is", state.display());
-    let mut daemon = Daemon {
-        durable: Durable::new(courier, packer, &store, wake()).with_context(damaged)?,
-        pipeline: Pipeline::new(roots, options, store).with_context(damaged)?,
-        follower: Follower::new(!arguments.poll, wake()),
-        outbox_limit: u64::from(arguments.outbox_limit) << 20,
-        metrics,
-        pulse,
-        wakes,
-        disk_failing: false,
-        outbox_full: false,
-        next_readings: Instant::now(),
-        next_prune: Instant::now(),
-        compact_at: None,
-    };
-    daemon.start()?;
-    while !stopping.load(Ordering::Relaxed) && !daemon.output_is_closed() {
-        daemon.follower.refresh(&mut daemon.pipeline);
-        daemon.work(false)?;
-        daemon.tidy();
-        daemon.sleep(daemon.follower.idle_time());
-    }
-    daemon.stop(arguments)
+pub struct Parts {
+    pub pipeline: Pipeline,
+    pub follower: Follower,
+    pub durable: Durable,
+    pub metrics: Option<Metrics>,
+    pub pulse: Arc<Pulse>,
+    pub wakes: Receiver<()>,
+    /// In bytes.
+    pub outbox_limit: u64,
 }
 
-pub(super) fn input(arguments: &WatchArgs, state: &Path, environment: &Environment) -> Result<Input, Misuse> {
-    if let Some(path) = arguments.paths.iter().find(|path| pipe::is_pipe(path)) {
-        return Err(Misuse(format!("watch follows files; for a pipe, use `tailspan export {}`", path.display())));
-    }
-    let own: Vec<std::path::PathBuf> =
-        crate::state::own_files(state).chain(arguments.delivery.output.clone()).collect();
-    let own: Vec<&Path> = own.iter().map(AsRef::as_ref).collect();
-    let mut input = arguments.selection.input(&arguments.paths, &own, &arguments.common, environment)?;
-    input.options.idle_timeout = arguments.idle_timeout;
-    Ok(input)
-}
-
-/// The first signal asks for a clean stop. The second is obeyed at once, which the state is made to survive.
-fn watch_signals(waker: SyncSender<()>) -> anyhow::Result<Arc<AtomicBool>> {
-    let (stopping, mut signals) = (Arc::new(AtomicBool::new(false)), Signals::new([SIGINT, SIGTERM])?);
-    let flag = stopping.clone();
-    std::thread::spawn(move || {
-        for signal in &mut signals {
-            if flag.swap(true, Ordering::Relaxed) {
-                signal_hook::low_level::exit(128 + signal);
-            }
-            _ = waker.try_send(());
-        }
-    });
-    Ok(stopping)
-}
-
-fn listen(address: std::net::SocketAddr, courier: &Courier, pulse: &Arc<Pulse>) -> anyhow::Result<Metrics> {
-    let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-    listener.set_nonblocking(true)?;
-    tracing::info!("serving /metrics, /healthz and /readyz on http://{}", listener.local_addr()?);
-    let (_within, metrics) = (courier.runtime.enter(), Metrics::new());
-    courier.runtime.spawn(admin::serve(listener.try_into()?, metrics.registry.clone(), pulse.clone()));
-    Ok(metrics)
-}
-
-struct Daemon {
+pub struct Daemon {
     pipeline: Pipeline,
     follower: Follower,
     durable: Durable,
@@ -137,18 +45,39 @@ struct Daemon {
     disk_failing: bool,
     outbox_full: bool,
     next_readings: Instant,
+    readings_are_stale: bool,
     next_prune: Instant,
     compact_at: Option<Instant>,
 }
 
 impl Daemon {
-    fn start(&mut self) -> anyhow::Result<()> {
-        self.follower.sweep(&mut self.pipeline);
-        if self.pipeline.store().note(FIRST_START)?.is_none() {
-            self.pipeline.mark_history(Time::now());
-            self.durable.outgoing.notes.push((FIRST_START, Time::now().timestamp().to_string()));
+    pub fn new(Parts { pipeline, follower, durable, metrics, pulse, wakes, outbox_limit }: Parts) -> Self {
+        Self {
+            pipeline,
+            follower,
+            durable,
+            metrics,
+            pulse,
+            wakes,
+            outbox_limit,
+            disk_failing: false,
+            outbox_full: false,
+            next_readings: Instant::now(),
+            readings_are_stale: false,
+            next_prune: Instant::now(),
+            compact_at: None,
         }
-        self.save()
+    }
+
+    pub fn run_until(&mut self, stopping: &AtomicBool) -> anyhow::Result<()> {
+        self.save()?;
+        while !stopping.load(Ordering::Relaxed) && !self.output_is_closed() {
+            self.follower.refresh(&mut self.pipeline);
+            self.work(false)?;
+            self.tidy();
+            self.sleep(self.follower.idle_time());
+        }
+        Ok(())
     }
 
     fn is_paused(&self) -> bool {
@@ -248,7 +177,11 @@ impl Daemon {
     }
 
     fn take_readings(&mut self, now: Time) {
-        let Some(metrics) = self.metrics.as_ref().filter(|_| self.next_readings <= Instant::now()) else { return };
+        let Some(metrics) = &self.metrics else { return };
+        self.readings_are_stale = Instant::now() < self.next_readings;
+        if self.readings_are_stale {
+            return;
+        }
         self.next_readings = Instant::now() + READINGS_INTERVAL;
         let readings = Readings {
             lines: self.pipeline.tally().lines,
@@ -277,26 +210,23 @@ impl Daemon {
         if self.disk_failing {
             std::thread::sleep(RETRY_COMMIT.min(longest.max(READINGS_INTERVAL)));
         } else if self.is_paused() || !self.pipeline.has_unread() {
-            // Readings that were put off are due soon.
-            let readings_are_stale =
-                self.metrics.is_some() && self.compact_at.is_some() && self.durable.backlog().0 == 0;
-            _ = self.wakes.recv_timeout(if readings_are_stale { longest.min(READINGS_INTERVAL) } else { longest });
+            _ = self.wakes.recv_timeout(if self.readings_are_stale { longest.min(READINGS_INTERVAL) } else { longest });
         }
     }
 
-    fn stop(mut self, arguments: &WatchArgs) -> anyhow::Result<ExitCode> {
+    pub fn stop(mut self, timeout: Duration, closing: bool) -> anyhow::Result<()> {
         let began = Instant::now();
-        let within = |share: f64| began.elapsed() < arguments.shutdown_timeout.mul_f64(share);
+        let within = |share: f64| began.elapsed().as_secs_f64() < timeout.as_secs_f64() * share;
         tracing::info!(
             "stopping: reading what is there, and delivering for up to {}; a second signal exits at once",
-            humantime::format_duration(arguments.shutdown_timeout)
+            humantime::format_duration(timeout)
         );
         self.follower.sweep(&mut self.pipeline);
-        if arguments.close_on_exit {
+        if closing {
             self.pipeline.expect_no_more();
         }
         // Reading stops early, so that what it has read can still be delivered.
-        while (self.work(arguments.close_on_exit)? || self.is_paused() && self.pipeline.has_unread()) && within(0.75) {
+        while (self.work(closing)? || self.is_paused() && (closing || self.pipeline.has_unread())) && within(0.75) {
             if self.is_paused() {
                 self.sleep(READINGS_INTERVAL);
             }
@@ -307,6 +237,9 @@ impl Daemon {
             self.save()?;
         }
         match self.durable.backlog() {
+            _ if self.disk_failing => {
+                tracing::warn!("stopped; the state could not be saved, so the next start goes back to the last save");
+            }
             (0, 0) => {
                 _ = self.pipeline.store().compact();
                 tracing::info!("stopped; all that was read is delivered");
@@ -317,6 +250,6 @@ impl Daemon {
                 counted(alerts, "alert")
             ),
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }

@@ -1,0 +1,117 @@
+//! `tailspan watch`: sets the daemon up, from its arguments and its state directory.
+
+mod daemon;
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+use anyhow::Context;
+use daemon::{Daemon, Parts};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
+
+use crate::config::{Environment, Input, Misuse, WatchArgs};
+use crate::pipeline::{Follower, Pipeline};
+use crate::sink::Courier;
+use crate::sink::admin::{self, Pulse};
+use crate::sink::durable::Durable;
+use crate::sink::metrics::Metrics;
+use crate::sink::spill::Spill;
+use crate::source::pipe;
+use crate::state::Store;
+use crate::time::Time;
+
+/// The note that tells a state directory's very first start from later ones.
+const FIRST_START: &str = "first_start";
+
+pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
+    let WatchArgs { delivery, common, .. } = arguments;
+    let state = arguments.state.path(environment);
+    let Input { paths, roots, mut options } = input(arguments, &state, environment)?;
+    let (destinations, packer) = (delivery.destinations(environment)?, delivery.packer(common, false, environment)?);
+    let (waker, wakes) = sync_channel(1);
+    let stopping = watch_signals(waker.clone())?;
+    let store = Store::open(&state)?;
+    let courier = Courier::start(&destinations, Spill::set_aside(&state).into(), true).map_err(Misuse::from)?;
+
+    let paths: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
+    let lanes: Vec<String> =
+        courier.lanes.iter().map(|lane| format!("{} to {}", lane.name.unit(), lane.shown)).collect();
+    tracing::info!(
+        "watching {}; sending {}; content: {}; state in {}",
+        paths.join(", "),
+        lanes.join(", "),
+        options.policy.kinds,
+        state.display()
+    );
+    for path in roots.missing() {
+        tracing::info!("{} does not exist yet, and is waited for", path.display());
+    }
+    let pulse = Arc::new(Pulse::new());
+    let metrics = arguments.listen.map(|address| listen(address, &courier, &pulse)).transpose()?;
+    let wake = || {
+        let waker = waker.clone();
+        move || _ = waker.try_send(())
+    };
+    let damaged = || format!("the state in {} is damaged, and was left as it is", state.display());
+    let first_start = store.note(FIRST_START).with_context(damaged)?.and_then(|time| Time::parse(&time));
+    if let Some(first_start) = first_start.filter(|_| arguments.paths.is_empty()) {
+        // The last day is where a first start begins. A longer downtime must not leave a gap.
+        options.since = options.since.min(first_start);
+    }
+    let mut durable = Durable::new(courier, packer, &store, wake()).with_context(damaged)?;
+    let mut pipeline = Pipeline::new(roots, options, store).with_context(damaged)?;
+    let (mut follower, now) = (Follower::new(!arguments.poll, wake()), Time::now());
+    pipeline.follow_since(first_start.unwrap_or(now));
+    follower.sweep(&mut pipeline);
+    if first_start.is_none() {
+        pipeline.mark_history(now);
+        durable.outgoing.notes.push((FIRST_START, now.timestamp().to_string()));
+    }
+    let outbox_limit = u64::from(arguments.outbox_limit) << 20;
+    let mut daemon = Daemon::new(Parts { pipeline, follower, durable, metrics, pulse, wakes, outbox_limit });
+    daemon.run_until(&stopping)?;
+    daemon.stop(arguments.shutdown_timeout, arguments.close_on_exit)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn input(arguments: &WatchArgs, state: &Path, environment: &Environment) -> Result<Input, Misuse> {
+    if let Some(path) = arguments.paths.iter().find(|path| pipe::is_pipe(path)) {
+        return Err(Misuse(format!("watch follows files; for a pipe, use `tailspan export {}`", path.display())));
+    }
+    let own: Vec<std::path::PathBuf> =
+        crate::state::own_files(state).chain(arguments.delivery.output.clone()).collect();
+    let own: Vec<&Path> = own.iter().map(AsRef::as_ref).collect();
+    let mut input = arguments.selection.input(&arguments.paths, &own, &arguments.common, environment)?;
+    input.options.idle_timeout = arguments.idle_timeout;
+    Ok(input)
+}
+
+/// The first signal asks for a clean stop. The second is obeyed at once, which the state is made to survive.
+fn watch_signals(waker: SyncSender<()>) -> anyhow::Result<Arc<AtomicBool>> {
+    let (stopping, mut signals) = (Arc::new(AtomicBool::new(false)), Signals::new([SIGINT, SIGTERM, SIGXFSZ])?);
+    let flag = stopping.clone();
+    std::thread::spawn(move || {
+        // Once it is caught, a limit on the size of files shows as a failed write, as a full disk does.
+        for signal in signals.forever().filter(|signal| *signal != SIGXFSZ) {
+            if flag.swap(true, Ordering::Relaxed) {
+                signal_hook::low_level::exit(128 + signal);
+            }
+            _ = waker.try_send(());
+        }
+    });
+    Ok(stopping)
+}
+
+fn listen(address: std::net::SocketAddr, courier: &Courier, pulse: &Arc<Pulse>) -> anyhow::Result<Metrics> {
+    let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    listener.set_nonblocking(true)?;
+    tracing::info!("serving /metrics, /healthz and /readyz on http://{}", listener.local_addr()?);
+    let (_within, metrics) = (courier.runtime.enter(), Metrics::new());
+    courier.runtime.spawn(admin::serve(listener.try_into()?, metrics.registry.clone(), pulse.clone()));
+    Ok(metrics)
+}

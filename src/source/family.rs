@@ -1,0 +1,132 @@
+//! Decides whether a file may be read from its start. A position shows a rotation that comes after it, but a file
+//! with no position yet may be a copy of what was read, or may follow a part that has not been seen.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::file::{FileId, Inode, Position, TrackedFile, family_of, path_hash};
+use super::{Files, Reach};
+use crate::time::Time;
+
+/// Two changes to a folder that are this close can have the same modification time.
+const CLOCK_TICK: Duration = Duration::from_millis(20);
+
+/// The rotated parts in a folder, by family.
+#[derive(Debug, Default)]
+pub(super) struct Listing {
+    /// The folder's modification time, if any later change is sure to move that.
+    valid_for: Option<SystemTime>,
+    parts: Vec<(u64, PathBuf)>,
+}
+
+impl Files {
+    /// To be asked once the file's first bytes are in hand, so that no rotation can come between the answer and
+    /// the read. After `false`, the file is stirred again when its time has come.
+    pub fn may_begin(&mut self, id: FileId, handle: &File) -> bool {
+        let Some(file) = self.get(id).filter(|file| self.parts_since.is_some() && file.began.is_none()).cloned() else {
+            return true;
+        };
+        if let Some(original) = self.original_of_copy(&file, handle) {
+            self.copies.insert(id, original);
+            return false;
+        }
+        let stirred = self.stirred.len();
+        let is_still = self.observe_parts(&file);
+        for other in self.family(file.family).filter(|other| *other != id).collect::<Vec<FileId>>() {
+            self.verify(other, &file);
+        }
+        let is_part = |id: &FileId| self.get(*id).is_none_or(|file| file.is_rotated() || file.missing_since.is_some());
+        if !is_still || !self.lost.is_empty() || self.stirred[stirred..].iter().any(is_part) {
+            self.stirred.push(id);
+            return false;
+        }
+        !self.skip_if_overtaken(id, handle) && !self.inherit(&file, handle)
+    }
+
+    /// The file that a part is only a copy of, for as long as that is not truncated.
+    fn original_of_copy(&self, part: &TrackedFile, handle: &File) -> Option<FileId> {
+        let id = *self.by_path.get(&part.family).filter(|_| part.is_rotated())?;
+        let original = self.get(id).filter(|original| original.reach != Reach::Outside)?;
+        let whole = Position::at_end_of(handle).ok().filter(|whole| whole.offset > 0)?;
+        let original = File::open(&original.path).ok()?;
+        (Inode::of(&original.metadata().ok()?) != part.inode && whole.is_in(&original).ok()?).then_some(id)
+    }
+
+    /// Makes sure that a relative is what it was taken for.
+    fn verify(&mut self, id: FileId, beginner: &TrackedFile) {
+        self.check(id);
+        let Some(file) = self.get(id).filter(|file| file.missing_since.is_none()) else { return };
+        let Ok(handle) = File::open(&file.path) else { return };
+        if !file.position.is_in(&handle).unwrap_or(true) {
+            self.lost.insert(id);
+        } else if self.copies.contains_key(&id)
+            && file.rank() < beginner.rank()
+            && self.original_of_copy(file, &handle).is_none()
+        {
+            self.stirred.push(id);
+        }
+    }
+
+    /// Lines that came between the copy and the truncation may have been read, and then so has all of the copy.
+    fn skip_if_overtaken(&mut self, id: FileId, handle: &File) -> bool {
+        let original = self.copies.remove(&id).and_then(|original| self.get(original));
+        let Some(original) = original.filter(|original| original.missing_since.is_some()) else { return false };
+        let (read, bookmark) = (original.position.offset, original.bookmark);
+        let whole = Position::at_end_of(handle).ok().filter(|whole| whole.offset < read);
+        let Some((whole, copy)) = whole.zip(self.get_mut(id)) else { return false };
+        (copy.position, copy.bookmark) = (whole, bookmark);
+        true
+    }
+
+    /// Takes over the position of a relative that is gone, if this file holds what was read from that.
+    fn inherit(&mut self, file: &TrackedFile, handle: &File) -> bool {
+        let gone = self.family(file.family).filter_map(|other| Some((other, self.get(other)?)));
+        let ancestor = gone
+            .filter(|(_, other)| other.missing_since.is_some() && other.position.offset > 0)
+            .filter(|(_, other)| other.position.is_in(handle).unwrap_or(false))
+            .max_by_key(|(_, other)| other.position.offset);
+        let Some(((ancestor, _), metadata)) = ancestor.zip(handle.metadata().ok()) else { return false };
+        self.resume_in(ancestor, &file.path, &metadata);
+        true
+    }
+
+    /// Takes up a file's rotated parts, also outside the watched paths. `false` if they are being renamed just now.
+    pub(super) fn observe_parts(&mut self, file: &TrackedFile) -> bool {
+        let Some((since, folder)) = self.parts_since.zip(file.path.parent()) else { return true };
+        let listing = self.listings.entry(path_hash(folder)).or_default();
+        listing.refresh(folder);
+        let parts = listing.parts.iter().filter(|(family, _)| *family == file.family);
+        let mut is_still = true;
+        for path in parts.map(|(_, path)| path.clone()).collect::<Vec<PathBuf>>() {
+            let Ok(metadata) = fs::metadata(&path) else {
+                is_still = false;
+                self.listings.remove(&path_hash(folder));
+                continue;
+            };
+            let is_new = metadata.modified().is_ok_and(|time| Time::from(time) >= since);
+            if is_new || self.by_inode.contains_key(&Inode::of(&metadata)) {
+                self.observe(&path, &metadata, file.reach);
+                let part = self.at_path(&path).filter(|part| self.get(*part).is_some_and(|part| !part.strayed));
+                if let Some(part) = part.and_then(|part| self.get_mut(part)) {
+                    part.strayed = true;
+                }
+            }
+        }
+        is_still
+    }
+}
+
+impl Listing {
+    fn refresh(&mut self, folder: &Path) {
+        let modified = fs::metadata(folder).and_then(|metadata| metadata.modified()).ok();
+        if modified.is_some() && modified == self.valid_for {
+            return;
+        }
+        self.valid_for = modified.filter(|time| time.elapsed().is_ok_and(|age| age > CLOCK_TICK));
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let paths =
+            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file())).map(|entry| entry.path());
+        self.parts = paths.map(|path| (family_of(&path), path)).filter(|(of, path)| *of != path_hash(path)).collect();
+    }
+}
