@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant, SystemTime};
 
-use regex::bytes::Regex;
 use serde::de::IgnoredAny;
 use walkdir::WalkDir;
 
 use crate::process::tailspan;
+use crate::template::Template;
 
 const RECORDINGS: [&str; 6] = ["mix-1", "mix-2", "mix-3", "mix-4", "mix-late-turn", "showcase"];
 /// Old enough that no run waits for silence, and too young to count as history.
@@ -33,29 +33,6 @@ pub struct Input {
     pub bytes: u64,
     /// How many spans a receiver must get.
     pub spans: u64,
-}
-
-/// Bytes cut at the end of each id, so that joining the pieces with a new ending renames every id.
-pub struct Template(Vec<Vec<u8>>);
-
-impl Template {
-    pub fn new(bytes: &[u8]) -> Self {
-        let id = Regex::new(
-            r"(?-u)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?:toolu|msg)_[0-9A-Za-z]{18,}|\ba[0-9a-f]{16}\b",
-        )
-        .unwrap();
-        let (mut pieces, mut from) = (Vec::new(), 0);
-        for found in id.find_iter(bytes) {
-            pieces.push(bytes[from..found.end() - 6].to_vec());
-            from = found.end();
-        }
-        pieces.push(bytes[from..].to_vec());
-        Self(pieces)
-    }
-
-    pub fn copy(&self, number: u64) -> Vec<u8> {
-        self.0.join(format!("{number:06x}").as_bytes())
-    }
 }
 
 pub fn recording(name: &str) -> PathBuf {

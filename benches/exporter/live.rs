@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::inputs::{Input, Template, recording, write_aged};
+use crate::inputs::{Input, recording, write_aged};
 use crate::process::{Running, tailspan};
 use crate::receiver::Receiver;
 use crate::report;
+use crate::template::Template;
 
 const IDLE_FILES: u64 = 10_000;
 /// Long enough for two of the daemon's sweeps.

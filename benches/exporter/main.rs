@@ -10,6 +10,8 @@ mod live;
 mod peers;
 mod process;
 mod receiver;
+#[path = "../../tests/support/template.rs"]
+mod template;
 mod throughput;
 
 use std::path::PathBuf;

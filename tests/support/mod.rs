@@ -2,8 +2,10 @@
 
 #![allow(dead_code, reason = "each test crate uses a part")]
 
+pub mod daemon;
 pub mod receiver;
 pub mod spans;
+pub mod template;
 
 use std::ffi::OsStr;
 use std::fs::{self, OpenOptions};
