@@ -23,6 +23,7 @@ use super::once::{Flow, Reading};
 use super::shipment::{SUBAGENT_FAILED, Shipment};
 use crate::config::{Environment, ExecArgs, Input, Misuse};
 use crate::pipeline::PipeInput;
+use crate::sink::Destinations;
 use crate::sink::direct::Overflow;
 use crate::sink::spill::Spill;
 use crate::source::{Roots, pipe};
@@ -36,7 +37,9 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
     if delivery.output.as_deref() == Some(Path::new("-")) {
         return Err(Misuse("standard output is the command's, so give --output a file".into()).into());
     }
-    let (destinations, packer) = (delivery.destinations(environment)?, delivery.packer(common, true, environment)?);
+    // What an earlier command printed cannot be read again, so its spans are not replaced.
+    let destinations = Destinations { append: true, ..delivery.destinations(environment)? };
+    let packer = delivery.packer(common, true, environment)?;
     let spill = Spill::undelivered(&arguments.state.path(environment));
     let mut shipment = Shipment::new(&destinations, packer, spill, Overflow::Keep, None)?;
     let mut reading = Reading::new(Input {
@@ -84,9 +87,8 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
         tracing::warn!("the command printed no agent events, so nothing was traced{}", missing_flags(command));
     }
     let subagent_failed = arguments.fail_on_subagent_error && shipment.failed_subagents > 0;
-    match shipment.finish(Some(Instant::now() + DELIVERY_TIME)) {
-        Ok(report) => report.summary.iter().for_each(|line| tracing::info!("{line}")),
-        Err(error) => tracing::error!("{error:#}"),
+    for line in shipment.finish(Some(Instant::now() + DELIVERY_TIME)).summary {
+        tracing::info!("{line}");
     }
     Ok(if status.success() && subagent_failed { SUBAGENT_FAILED.into() } else { end_like(status) })
 }
@@ -126,12 +128,12 @@ fn is_a_question(arguments: &[OsString]) -> bool {
 }
 
 fn missing_flags(command: &[OsString]) -> String {
-    let has = |flags: &[&str]| command.iter().any(|argument| flags.iter().any(|flag| argument == flag));
-    let needed: [(&str, &[&str]); 3] = [
-        ("-p", &["-p", "--print"]),
-        ("--output-format stream-json", &["stream-json", "--output-format=stream-json"]),
-        ("--verbose", &["--verbose"]),
-    ];
-    let missing: Vec<&str> = needed.iter().filter(|(_, spellings)| !has(spellings)).map(|(flag, _)| *flag).collect();
+    // A script for `sh -c` has all its flags in one argument.
+    let line = command.join(" ".as_ref());
+    let line = format!("{} ", line.to_string_lossy().replace(['=', '\n'], " "));
+    let has = |flag: &str| line.contains(&format!(" {flag} "));
+    let needed = ["-p", "--output-format stream-json", "--verbose"];
+    let missing: Vec<&str> =
+        needed.into_iter().filter(|flag| !(has(flag) || *flag == "-p" && has("--print"))).collect();
     if missing.is_empty() { String::new() } else { format!("; give claude `{}`", missing.join(" ")) }
 }

@@ -1,7 +1,7 @@
 //! `tailspan export`: reads to the end, delivers, and says what it did.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 
@@ -10,15 +10,19 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::once::Reading;
 use super::shipment::{SUBAGENT_FAILED, Shipment};
 use crate::config::{Environment, ExportArgs, LogFormat, Misuse};
+use crate::log::printable;
 use crate::sink::direct::Overflow;
+use crate::sink::otlp::FileWriter;
 use crate::sink::spill::Spill;
-use crate::source::pipe;
+use crate::source::{Reach, Roots, pipe};
 
 pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
     let ExportArgs { paths, delivery, common, .. } = arguments;
     let output = delivery.output.as_deref();
     check_streams(arguments, output)?;
-    let mut reading = Reading::new(arguments.selection.input(paths, output.as_slice(), common, environment)?)?;
+    let input = arguments.selection.input(paths, output.as_slice(), common, environment)?;
+    let named_format = input.options.format;
+    let mut reading = Reading::new(input)?;
     let overflow = if reading.has_pipes() { Overflow::WaitOrKeep } else { Overflow::Wait };
     let (destinations, packer) = (delivery.destinations(environment)?, delivery.packer(common, true, environment)?);
     let spill = Spill::undelivered(&arguments.state.path(environment));
@@ -36,19 +40,23 @@ pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<
     reading.stop.store(true, Ordering::Relaxed);
     if all_read && shipment.spans == 0 {
         all_read = false;
-        match &arguments.run {
-            Some(id) => tracing::error!("no run's trace id starts with {id}; `tailspan show` lists the runs"),
-            None => tracing::error!("no agent events: the input has only bookkeeping lines, and no run"),
+        match (&arguments.run, named_format) {
+            (Some(id), _) => tracing::error!("no run's trace id starts with {id}; `tailspan show` lists the runs"),
+            (None, Some(format)) => {
+                tracing::error!("no agent events: the input has no run in {}; leave out --format", format.name())
+            }
+            (None, None) => tracing::error!("no agent events: the input has only bookkeeping lines, and no run"),
         }
     }
     let subagent_failed = arguments.fail_on_subagent_error && shipment.failed_subagents > 0;
-    let report = shipment.finish(None)?;
+    let report = shipment.finish(None);
     let stdout_is_taken = arguments.tee || output == Some(Path::new("-"));
+    // The exit code is about the spans, whether or not anyone reads the summary.
     for line in report.summary {
         match common.log_format {
-            _ if !stdout_is_taken => writeln!(io::stdout(), "{line}")?,
+            _ if !stdout_is_taken => _ = writeln!(io::stdout(), "{}", printable(&line)),
             LogFormat::Json => tracing::info!("{line}"),
-            LogFormat::Text => _ = writeln!(io::stderr(), "{line}"),
+            LogFormat::Text => _ = writeln!(io::stderr(), "{}", printable(&line)),
         }
     }
     Ok(match (all_read && report.all_delivered, subagent_failed) {
@@ -59,9 +67,6 @@ pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<
 }
 
 fn check_streams(arguments: &ExportArgs, output: Option<&Path>) -> Result<(), Misuse> {
-    let is_input = |output: &Path| {
-        output.is_file() && arguments.paths.iter().any(|path| path.canonicalize().ok() == output.canonicalize().ok())
-    };
     let problem = match output {
         _ if arguments.tee && !arguments.paths.iter().any(|path| pipe::is_pipe(path)) => {
             "--tee passes standard input on, so give - as the path"
@@ -69,8 +74,19 @@ fn check_streams(arguments: &ExportArgs, output: Option<&Path>) -> Result<(), Mi
         Some(output) if arguments.tee && output == Path::new("-") => {
             "--tee and --output - cannot share standard output"
         }
-        Some(output) if is_input(output) => "--output would overwrite an input",
+        Some(output) if is_input(output, &arguments.paths) => "--output would overwrite an input",
         _ => return Ok(()),
     };
     Err(Misuse(problem.into()))
+}
+
+/// The spans of an earlier export may lie in a folder that is read, and are no input unless they are named.
+fn is_input(output: &Path, paths: &[PathBuf]) -> bool {
+    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let paths: Vec<PathBuf> = paths.iter().map(|path| real(path)).collect();
+    match Roots::new(&paths, &[], &[]).ok().filter(|_| output.is_file()).map(|roots| roots.reach(&real(output))) {
+        Some(Reach::Named) => true,
+        Some(Reach::Walked | Reach::Companion) => !FileWriter::could_have_written(output),
+        Some(Reach::Outside) | None => false,
+    }
 }

@@ -2,10 +2,9 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-use anyhow::Context;
 
 use super::once::Flow;
 use crate::attribute::Attribute;
@@ -73,11 +72,14 @@ impl Shipment {
                 self.direct.packer.add(span, true);
             }
         }
-        for line in harvest.requests {
-            let payload =
-                Payload::Request(serde_json::from_str(&line).context("a line with `resourceSpans` is not OTLP/JSON")?);
-            self.spans += payload.len() as u64;
-            self.direct.send_request(payload, line.len());
+        for (request, bytes) in harvest.requests {
+            let is_wanted =
+                |trace| self.wanted.as_ref().is_none_or(|prefix| format!("{trace:032x}").starts_with(prefix));
+            let payload = Payload::part_of(request, is_wanted);
+            if payload.len() > 0 {
+                self.spans += payload.len() as u64;
+                self.direct.send_request(payload, bytes);
+            }
         }
         // Files are cut by size alone, so that the same input gives the same requests.
         let is_live = self.direct.overflow != Overflow::Wait;
@@ -86,7 +88,7 @@ impl Shipment {
             self.last_flush = Instant::now();
         }
         self.direct.send_packed();
-        if self.direct.is_closed() && !is_live {
+        if !is_live && self.direct.is_closed() {
             Err(io::Error::from(io::ErrorKind::BrokenPipe).into())
         } else {
             Ok(())
@@ -119,12 +121,11 @@ impl Shipment {
     }
 
     /// Waits for delivery, and logs what went wrong.
-    pub fn finish(self, deadline: Option<Instant>) -> anyhow::Result<Report> {
+    pub fn finish(self, deadline: Option<Instant>) -> Report {
         let spill = self.direct.spill.clone();
         let receipts = self.direct.finish(deadline);
-        if receipts.iter().any(|receipt| receipt.closed) {
-            return Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
-        }
+        // A reader of standard output that has gone wants no more, so that is no failure.
+        let receipts: Vec<Receipt> = receipts.into_iter().filter(|receipt| !receipt.closed).collect();
         if self.cut_off > 0 {
             tracing::warn!("the input ended with {} still open, exported as incomplete", counted(self.cut_off, "run"));
         }
@@ -153,7 +154,7 @@ impl Shipment {
             }));
             summary.extend(self.listed);
         }
-        Ok(Report { summary, all_delivered: failed.is_empty() })
+        Report { summary, all_delivered: failed.is_empty() }
     }
 }
 
@@ -165,6 +166,7 @@ fn report_failure(receipt: &Receipt, spill: &Spill) {
         LaneName::Endpoint if receipt.lost > 0 => {
             ". Start a receiver there, name another with --endpoint, or write a file with --output"
         }
+        LaneName::Webhook => ". Such alerts are dropped; only `tailspan watch` keeps them to try again",
         _ => "",
     };
     tracing::error!("{missing} not delivered: {cause}{remedy}");
@@ -172,7 +174,14 @@ fn report_failure(receipt: &Receipt, spill: &Spill) {
         tracing::warn!(
             "kept {}; to send them, run: tailspan export {}",
             counted(receipt.kept, noun),
-            spill.path().display()
+            shell_word(spill.path())
         );
     }
+}
+
+/// A path as a shell takes it. The default state directory of macOS has a space in it.
+fn shell_word(path: &Path) -> String {
+    let word = path.display().to_string();
+    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

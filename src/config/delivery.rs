@@ -34,6 +34,7 @@ impl Delivery {
         Ok(Destinations {
             endpoint,
             output: self.output.clone(),
+            append: false,
             webhook: webhook.transpose()?.map(|url| (url, self.alert_format)),
         })
     }

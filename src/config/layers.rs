@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Arg, ArgAction, CommandFactory, FromArgMatches};
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, ValueHint};
 use opentelemetry_otlp as otlp;
 use percent_encoding::percent_decode_str;
 
@@ -21,7 +21,7 @@ pub fn parse(environment: &Environment) -> Result<Command, Misuse> {
     let flags = cli.clone().get_matches_from(&arguments);
     let Some((name, flags)) = flags.subcommand() else { return Err(Misuse("name a command".into())) };
     let named_file = flags.try_get_one::<PathBuf>("config").ok().flatten().cloned();
-    let file = match named_file.or(environment.get("TAILSPAN_CONFIG").map(Into::into)) {
+    let file = match named_file.or(environment.get("TAILSPAN_CONFIG").map(|path| from_home(path, environment).into())) {
         Some(path) => read_file(&path, &cli)?,
         None => BTreeMap::new(),
     };
@@ -37,7 +37,10 @@ pub fn parse(environment: &Environment) -> Result<Command, Misuse> {
             .or_else(|| file.get(key).cloned());
         let Some((values, source)) = setting.filter(|_| !is_flagged) else { continue };
         match checked(argument, values) {
-            Ok(values) => {
+            Ok(mut values) => {
+                if argument.get_value_hint() == ValueHint::AnyPath {
+                    values = values.iter().map(|path| from_home(path, environment)).collect();
+                }
                 cli =
                     cli.mut_subcommand(name, |command| command.mut_arg(key, |argument| argument.default_values(values)))
             }
@@ -53,6 +56,14 @@ pub fn parse(environment: &Environment) -> Result<Command, Misuse> {
 /// The command line, for completions.
 pub fn command() -> clap::Command {
     Cli::command()
+}
+
+/// No shell expands the `~` of a path in a file or in a service's variables.
+fn from_home(path: &str, environment: &Environment) -> String {
+    match path.strip_prefix("~/").zip(environment.home()) {
+        Some((rest, home)) => home.join(rest).to_string_lossy().into_owned(),
+        None => path.to_owned(),
+    }
 }
 
 fn is_setting(argument: &Arg) -> bool {
@@ -76,26 +87,47 @@ fn read_file(path: &std::path::Path, cli: &clap::Command) -> Result<BTreeMap<Str
     let (mut settings, mut problems) = (BTreeMap::new(), Vec::new());
     for (written, value) in table {
         let place = format!("{shown}:{}", line_at(&text, written.span().start));
-        let (key, plain) = (written.get_ref().replace('-', "_"), |value: &toml::Value| {
-            value.as_str().map_or_else(|| value.to_string(), Into::into)
-        });
+        let key = written.get_ref().replace('-', "_");
         let Some(argument) = known.get(&*key) else {
             problems.push(format!("{place}: unknown key `{written}`; the keys are the long options' names, such as `endpoint` and `idle_timeout`"));
             continue;
         };
-        let values: Vec<String> = match &value {
-            toml::Value::Array(values) => values.iter().map(plain).collect(),
-            toml::Value::Table(pairs) => pairs.iter().map(|(name, value)| format!("{name}={}", plain(value))).collect(),
-            value => vec![plain(value)],
-        };
-        let values = if is_list(argument) { values } else { vec![values.join(",")] };
         // A key of another command is checked too, since the file serves them all.
-        match checked(argument, values) {
+        match values_of(argument, &value).and_then(|values| checked(argument, values)) {
             Ok(values) => _ = settings.insert(key, (values, format!("{place}: `{written}`"))),
             Err(why) => problems.push(format!("{place}: `{written}`: {why}")),
         }
     }
     if problems.is_empty() { Ok(settings) } else { Err(Misuse(problems.join("; "))) }
+}
+
+/// A value in the file, as the flag would be given it.
+fn values_of(argument: &Arg, value: &toml::Value) -> Result<Vec<String>, String> {
+    let values = flattened(value);
+    match value {
+        _ if argument.get_id() == "content" => {
+            Ok(vec![if values.is_empty() { "none".into() } else { values.join(",") }])
+        }
+        toml::Value::Array(_) | toml::Value::Table(_) if !is_list(argument) => Err("it takes one value".into()),
+        _ if values.is_empty() && argument.get_id() == "alert_on" => Err("name at least one kind of alert".into()),
+        _ => Ok(values),
+    }
+}
+
+/// A table gives `key=value` pairs. TOML reads the dots of a key such as `k8s.pod.name` as tables in tables.
+fn flattened(value: &toml::Value) -> Vec<String> {
+    match value {
+        toml::Value::String(text) => vec![text.clone()],
+        toml::Value::Array(values) => values.iter().flat_map(flattened).collect(),
+        toml::Value::Table(table) => {
+            let pairs = table.iter().flat_map(|(key, value)| {
+                let joint = if value.is_table() { '.' } else { '=' };
+                flattened(value).into_iter().map(move |rest| format!("{key}{joint}{rest}"))
+            });
+            pairs.collect()
+        }
+        other => vec![other.to_string()],
+    }
 }
 
 fn line_at(text: &str, offset: usize) -> usize {

@@ -49,10 +49,20 @@ fn rewrite(json: &str, string_limit: usize, redactor: &Redactor) -> (String, usi
         };
         let redacted = redactor.apply(&decoded);
         let kept = &redacted[..redacted.floor_char_boundary(string_limit)];
-        removed += redacted.len() - kept.len();
+        removed += escaped_length(&redacted[kept.len()..]);
         if kept == inner { out.push_str(literal) } else { out.push_str(&quote(kept)) }
     }
     (out, removed)
+}
+
+/// How long `text` is inside a JSON string.
+fn escaped_length(text: &str) -> usize {
+    let length = |byte| match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' | 0x08 | 0x0C => 2,
+        ..0x20 => 6,
+        _ => 1,
+    };
+    text.bytes().map(length).sum()
 }
 
 /// The length of the string literal that `bytes` opens with, quotes included.

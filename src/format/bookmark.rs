@@ -43,6 +43,7 @@ pub enum Flaw {
     NotJson,
     Torn,
     Oversized,
+    NotOtlp,
 }
 
 impl fmt::Display for Flaw {
@@ -50,6 +51,7 @@ impl fmt::Display for Flaw {
         match self {
             Self::NotJson => f.write_str("it is not JSON"),
             Self::Torn => f.write_str("its JSON is cut off or broken"),
+            Self::NotOtlp => f.write_str("it is no valid OTLP/JSON"),
             Self::Oversized => write!(f, "it is over the limit of {} MiB a line", MAX_LINE_BYTES >> 20),
         }
     }
@@ -86,7 +88,7 @@ impl fmt::Display for Unread {
         f.write_str(match self {
             Self::Empty => "it is empty",
             Self::Text => "it is text, not JSON",
-            Self::BrokenJson => "its JSON is cut off, or broken over several lines",
+            Self::BrokenJson => "its JSON is cut off, or spread over several lines that each have a prefix; remove a prefix with `cut`",
             Self::OtherJson => "its JSON holds no agent's events at the top level; if they are wrapped in something, unwrap them, as with `jq -c`",
             Self::Oversized => return Flaw::Oversized.fmt(f),
             Self::Otlp => "it holds finished spans, which only `tailspan export FILE` sends on",

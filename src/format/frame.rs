@@ -158,6 +158,7 @@ impl Framer {
             // Another line was written into the middle of this one.
             (Some(json), _) => outside_array.frame(Piece::Torn, bytes, json.start),
             (None, Some(_)) => outside_array.frame(Piece::Torn, bytes, length),
+            (None, None) if line.ends_with(b"{") => self.frame(Piece::Torn, bytes, length),
             (None, None) if is_only_a_time(line) => self.frame(Piece::Blank, bytes, length),
             (None, None) => self.frame(Piece::Text, bytes, length),
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::path::Path;
 
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::conversation::{Conversation, Key};
@@ -11,7 +12,7 @@ use super::tally::Tally;
 use crate::attribute::{Name, name};
 use crate::content::Policy;
 use crate::event::Event;
-use crate::format::{Advice, Bookmark, Emitter, Format, Next, Origin, Reader, Record, Step, Unread};
+use crate::format::{Advice, Bookmark, Emitter, Flaw, Format, Next, Origin, Reader, Record, Step, Unread};
 use crate::source::{FileId, path_hash};
 use crate::state::Store;
 use crate::time::Time;
@@ -36,8 +37,8 @@ pub struct Harvest {
     pub spans: Vec<Span>,
     /// Spans of history, which are exported but not counted.
     pub history: Vec<Span>,
-    /// OTLP/JSON requests that were found in the input.
-    pub requests: Vec<String>,
+    /// OTLP/JSON requests that were found in the input, each with its length in bytes.
+    pub requests: Vec<(ExportTraceServiceRequest, usize)>,
 }
 
 pub struct Tracer {
@@ -110,7 +111,11 @@ impl Tracer {
                 }
                 Next::Otlp(request) => {
                     bookmark.unread = Unread::Otlp;
-                    self.harvest.requests.extend(source.named.then(|| request.to_owned()));
+                    match source.named.then(|| serde_json::from_str(request)) {
+                        Some(Ok(parsed)) => self.harvest.requests.push((parsed, request.len())),
+                        Some(Err(_)) => self.tally.flaw(bookmark, source.path, Flaw::NotOtlp),
+                        None => {}
+                    }
                 }
                 Next::Unknown => bookmark.unread = bookmark.unread.max(Unread::OtherJson),
                 Next::Flaw(flaw) => self.tally.flaw(bookmark, source.path, flaw),

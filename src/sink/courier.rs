@@ -18,6 +18,8 @@ use super::webhook::{AlertFormat, Webhook};
 pub struct Destinations {
     pub endpoint: Option<Endpoint>,
     pub output: Option<PathBuf>,
+    /// Adds to `output` rather than replacing it, as a daemon always does.
+    pub append: bool,
     pub webhook: Option<(Url, AlertFormat)>,
 }
 
@@ -47,7 +49,8 @@ impl Courier {
         }
         if let Some(path) = &destinations.output {
             let shown = if path.as_os_str() == "-" { "standard output".to_owned() } else { path.display().to_string() };
-            let writer = FileWriter::open(path, daemon).with_context(|| format!("cannot write to {shown}"))?;
+            let writer = FileWriter::open(path, daemon || destinations.append)
+                .with_context(|| format!("cannot write to {shown}"))?;
             add(LaneName::Output, shown, Destination::File(writer));
         }
         if let Some((url, format)) = &destinations.webhook {

@@ -93,9 +93,9 @@ impl Direct {
         }
     }
 
-    /// Whether whoever read standard output has gone.
+    /// Whether whoever read standard output has gone, and there is no other destination.
     pub fn is_closed(&self) -> bool {
-        self.queues.iter().any(|queue| queue.lane.health().closed)
+        self.queues.iter().all(|queue| queue.lane.health().closed)
     }
 
     /// Whether a destination still has its queue to get through, so that a small batch would gain nothing.

@@ -304,12 +304,16 @@ impl Run {
             "policy" => out.error(ErrorType::PermissionDenied, &message),
             _ => out.error(ErrorType::Tool, &message),
         };
-        out.describe(node, Attribute::Result, out.policy.text(Kind::ToolOutput, body.content.text()));
+        if ending == Ending::Ok || out.policy.allows(Kind::Errors) {
+            out.describe(node, Attribute::Result, out.policy.text(Kind::ToolOutput, body.content.text()));
+        }
         out.finish(node, ending);
         true
     }
 
     fn start_request(&mut self, next: &mut NodeId, body: &Body, id: Name, start: Time, out: &mut Emitter) {
+        // What a subagent costs is in its own file.
+        self.cost = None;
         let command_id = body.command_id.name().unwrap_or_default();
         let command = self.commands.iter().find(|command| command.id == command_id).map(|command| command.node);
         let call = command.unwrap_or_else(|| {

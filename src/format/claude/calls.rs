@@ -230,7 +230,7 @@ impl Session {
         let Some(call) = self.call(agent, node).cloned() else { return };
         let returned = Returned::parse(&call, block, line);
         let ending = if block.is_error.is_set() { self.refusal(agent, &call, block, line, out) } else { Ending::Ok };
-        if out.policy.allows(Kind::ToolOutput) {
+        if out.policy.allows(Kind::ToolOutput) && (ending == Ending::Ok || out.policy.allows(Kind::Errors)) {
             out.describe(node, Attribute::Result, out.policy.text(Kind::ToolOutput, &text_of(block.content)));
         } else if let Ending::Error(_, message) = &ending {
             out.describe(node, Attribute::Result, message.clone());

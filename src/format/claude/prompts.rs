@@ -121,7 +121,9 @@ impl TranscriptReader {
     pub(super) fn leave_turn(&mut self, out: &mut Emitter) {
         let Some(run) = self.session.turn else { return };
         let Some(main) = self.session.agents.get(&run) else { return };
-        let ending = main.own.clone().unwrap_or(Ending::Incomplete);
+        // A prompt that is taken back before the model's first word leaves no line that says so.
+        let taken_back = main.message.is_none() && self.session.runs.get(&run).is_some_and(|run| !run.had_subagents);
+        let ending = main.own.clone().unwrap_or(if taken_back { Ending::Interrupted } else { Ending::Incomplete });
         self.session.judge(run, Some(ending), out);
         self.session.end_turn(run, out);
     }

@@ -164,16 +164,21 @@ impl Payload {
         Some([0..middle, middle..self.len()].map(|half| match self {
             Self::Batch(batch) => Self::Batch(batch.part(half)),
             Self::Request(request) => {
-                let (mut request, mut index) = (request.clone(), 0..);
-                for resource in &mut request.resource_spans {
-                    for scope in &mut resource.scope_spans {
-                        scope.spans.retain(|_| index.next().is_some_and(|index| half.contains(&index)));
-                    }
-                    resource.scope_spans.retain(|scope| !scope.spans.is_empty());
-                }
-                request.resource_spans.retain(|resource| !resource.scope_spans.is_empty());
-                Self::Request(request)
+                let mut index = 0..;
+                Self::part_of(request.clone(), |_| index.next().is_some_and(|index| half.contains(&index)))
             }
         }))
+    }
+
+    /// The spans of `request` that are `wanted`, which is asked of each in turn with its trace id.
+    pub fn part_of(mut request: ExportTraceServiceRequest, mut wanted: impl FnMut(u128) -> bool) -> Self {
+        for resource in &mut request.resource_spans {
+            for scope in &mut resource.scope_spans {
+                scope.spans.retain(|span| wanted(span.trace_id[..].try_into().map_or(0, u128::from_be_bytes)));
+            }
+            resource.scope_spans.retain(|scope| !scope.spans.is_empty());
+        }
+        request.resource_spans.retain(|resource| !resource.scope_spans.is_empty());
+        Self::Request(request)
     }
 }

@@ -8,6 +8,8 @@ use std::path::Path;
 use super::Payload;
 use crate::source::pipe::standard_output;
 
+const OPENING: &[u8] = br#"{"resourceSpans""#;
+
 #[derive(Debug)]
 pub struct FileWriter {
     file: File,
@@ -24,24 +26,42 @@ impl FileWriter {
         let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
         let is_regular = file.metadata()?.is_file();
         if is_regular {
-            file.set_len(if append { without_torn_request(&File::open(path)?)? } else { 0 })?;
+            alone(&file, || file.set_len(if append { without_torn_request(&File::open(path)?)? } else { 0 }))?;
         }
         Ok(Self { file, is_regular })
     }
 
+    /// Whether a file is empty or opens with a request.
+    pub fn could_have_written(path: &Path) -> bool {
+        let mut opening = [0; OPENING.len()];
+        File::open(path)
+            .and_then(|file| file.read_at(&mut opening, 0))
+            .is_ok_and(|read| read == 0 || opening == OPENING)
+    }
+
     pub fn write(&self, payload: &Payload) -> io::Result<()> {
-        let before = if self.is_regular { Some(self.file.metadata()?.len()) } else { None };
-        (&self.file).write_all(&payload.json_line()?).inspect_err(|_| {
-            if let Some(length) = before {
-                _ = self.file.set_len(length);
-            }
+        let line = payload.json_line()?;
+        if !self.is_regular {
+            return (&self.file).write_all(&line);
+        }
+        alone(&self.file, || {
+            let before = self.file.metadata()?.len();
+            (&self.file).write_all(&line).inspect_err(|_| _ = self.file.set_len(before))
         })
     }
 }
 
+/// Several processes can append to one file, and none may cut what another is writing.
+fn alone(file: &File, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    // A file system that has no locks still serves one writer.
+    _ = file.lock();
+    let outcome = change();
+    _ = file.unlock();
+    outcome
+}
+
 /// The file's length without the half of a request that a crash left at its end. That request is still to be sent.
 fn without_torn_request(file: &File) -> io::Result<u64> {
-    const OPENING: &[u8] = br#"{"resourceSpans""#;
     const LONGEST_REQUEST: u64 = 16 << 20;
     let length = file.metadata()?.len();
     let mut last = [b'\n'];
