@@ -1,9 +1,24 @@
-//! The commands that read an input once, tested through the binary.
+//! The readers and the commands that read an input once, tested through the binary.
 
 #[path = "../support/mod.rs"]
 mod support;
 
-#[test]
-fn showcase_has_a_root() {
-    assert!(support::export(&support::stream("showcase"), &[]).iter().any(|span| span.is_root()));
-}
+mod forest;
+mod process;
+mod script;
+mod servers;
+mod truth;
+
+mod axon;
+mod configuration;
+mod content;
+mod exec;
+mod export;
+mod interactive;
+mod layouts;
+mod limits;
+mod protocols;
+mod recordings;
+mod spans;
+mod streams;
+mod wrappings;

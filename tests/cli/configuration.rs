@@ -1,0 +1,176 @@
+//! Flags, variables, the config file and help.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+use serde_json::json;
+
+use crate::forest::{Forest, assert_says, only, recorded};
+use crate::support::receiver::Receiver;
+use crate::support::{Outcome, Scratch, run};
+
+const COMMANDS: [&str; 6] = ["show", "watch", "export", "exec", "status", "check"];
+
+fn project_file(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn output(arguments: &[&str]) -> String {
+    run(&mut Scratch::new().tailspan(arguments)).expect_code(0).stdout
+}
+
+fn captures(pattern: &str, text: &str) -> BTreeSet<String> {
+    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
+}
+
+/// The long options of all commands.
+fn options() -> BTreeSet<String> {
+    let help: String = COMMANDS.map(|command| output(&[command, "--help"])).concat();
+    &captures(r"(?m)^  (?:-., |    )--([a-z-]+)", &help) - &BTreeSet::from(["help".to_owned()])
+}
+
+fn export(config: &str, variables: &[(&str, &str)], flags: &[&str]) -> Outcome {
+    let scratch = Scratch::new();
+    scratch.write("run.jsonl", recorded("parallel-one-fails"));
+    scratch.write("t.toml", config);
+    let mut command = scratch.tailspan(["export", "run.jsonl", "-o", "-", "--config", "t.toml"]);
+    run(command.args(flags).envs(variables.iter().copied()))
+}
+
+#[test]
+fn the_example_file_has_every_key_and_each_is_valid() {
+    let example = std::fs::read_to_string(project_file("config/tailspan.toml")).unwrap();
+    let keys = options().into_iter().map(|name| if name == "config" { "paths".into() } else { name.replace('-', "_") });
+    assert_eq!(captures(r"(?m)^#([a-z_]+) = ", &example), keys.collect());
+
+    assert_eq!(export(&example, &[], &[]).expect_code(0).stdout, export("", &[], &[]).stdout);
+    // Any command checks the whole file, and this one acts on none of it.
+    let scratch = Scratch::new();
+    scratch.write("t.toml", Regex::new(r"(?m)^#([a-z_]+ = )").unwrap().replace_all(&example, "$1").as_bytes());
+    let outcome = run(&mut scratch.tailspan(["status", "--config", "t.toml", "--state-dir", "state"]));
+    assert!(outcome.code != Some(2) && !outcome.stderr.contains("t.toml"), "{}", outcome.stderr);
+}
+
+#[test]
+fn the_manual_names_every_option() {
+    let manual = std::fs::read_to_string(project_file("docs/configuration.md")).unwrap();
+    assert_eq!(captures(r"(?m)^\| `--([a-z-]+)", &manual), options());
+}
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_file() {
+    let variables = [("OTEL_SERVICE_NAME", "standard"), ("TAILSPAN_SERVICE_NAME", "own")];
+    let service = |variables: &[(&str, &str)], flags: &[&str]| {
+        let outcome = export("service_name = 'file'", variables, flags).expect_code(0);
+        Forest::of_output(&outcome).root().resource["service.name"].clone()
+    };
+    assert_eq!(service(&variables, &["--service-name", "flag"]), "flag");
+    assert_eq!(service(&variables, &[]), "own");
+    assert_eq!(service(&variables[..1], &[]), "standard");
+    assert_eq!(service(&[("TAILSPAN_SERVICE_NAME", "")], &[]), "file");
+}
+
+#[test]
+fn a_switch_can_be_set_and_unset_by_a_variable() {
+    let name = "TAILSPAN_FAIL_ON_SUBAGENT_ERROR";
+    export("fail_on_subagent_error = true", &[], &[]).expect_code(3);
+    export("fail_on_subagent_error = true", &[(name, "false")], &[]).expect_code(0);
+    export("", &[(name, "1")], &[]).expect_code(3);
+    export("", &[(name, "0")], &["--fail-on-subagent-error"]).expect_code(3);
+}
+
+#[test]
+fn a_list_comes_whole_from_its_strongest_source() {
+    let resource = |variables: &[(&str, &str)], flags: &[&str]| {
+        let outcome = export("[resource_attribute]\n'service.name' = 'a'\nk8s.pod = 7", variables, flags);
+        json!(Forest::of_output(&outcome.expect_code(0)).root().resource)
+    };
+    let variables = [("TAILSPAN_RESOURCE_ATTRIBUTE", "service.name=b\nlist=x,y")];
+    assert_eq!(resource(&[], &[]), json!({"service.name": "a", "k8s.pod": "7"}));
+    assert_eq!(resource(&variables, &[]), json!({"service.name": "b", "list": "x,y"}));
+    assert_eq!(resource(&variables, &["--resource-attribute=service.name=c"]), json!({"service.name": "c"}));
+}
+
+#[test]
+fn kinds_are_a_list_in_the_file_and_have_commas_in_a_variable() {
+    let by_flag = export("", &[], &["--content", "text,errors"]).stdout;
+    assert_eq!(export("content = ['text', 'errors']", &[], &[]).expect_code(0).stdout, by_flag);
+    assert_eq!(export("", &[("TAILSPAN_CONTENT", "text, errors")], &[]).expect_code(0).stdout, by_flag);
+    assert_eq!(export("content = []", &[], &[]).expect_code(0).stdout, export("", &[], &["--content=none"]).stdout);
+
+    let webhook = Receiver::start();
+    for kinds in ["run-error,incomplete", "run-error,subagent-error"] {
+        export("", &[("TAILSPAN_ALERT_ON", kinds)], &["--alert-webhook", &webhook.url()]).expect_code(0);
+    }
+    assert_eq!(only(webhook.received()).json()["kind"], "subagent-error");
+}
+
+#[test]
+fn a_file_that_windows_saved_is_found_by_its_variable_and_its_paths_can_start_at_home() {
+    let scratch = Scratch::new();
+    scratch.write("run.jsonl", recorded("nested"));
+    scratch.write("home/t.toml", "\u{feff}# Mine\r\noutput = '~/spans.jsonl'\r\nspan-names = 'detailed'\r\n");
+    let receiver = Receiver::start();
+    let mut command = scratch.tailspan(["export", "run.jsonl", "--endpoint", &receiver.url()]);
+    run(command.env("TAILSPAN_CONFIG", "~/t.toml")).expect_code(0);
+    assert_says(&std::fs::read_to_string(scratch.path("home/spans.jsonl")).unwrap(), "execute_tool Agent: ");
+}
+
+#[test]
+fn every_mistake_in_the_file_is_named_with_its_line() {
+    let log = export("endpont = 'x'\n\nprotocol = 'udp'\nidle_timeout = 30\n", &[], &[]).expect_code(2).stderr;
+    for words in ["t.toml:1: unknown key `endpont`", "t.toml:3: `protocol`", "http/json", "t.toml:4: `idle_timeout`"] {
+        assert_says(&log, words);
+    }
+    let log = export("\nheader = [\"authorization=hidden\n", &[], &[]).expect_code(2).stderr;
+    assert!(log.contains("t.toml:2") && !log.contains("hidden"), "{log}");
+    assert_says(&export("service_name = ['a', 'b']", &[], &[]).expect_code(2).stderr, "takes one value");
+}
+
+#[test]
+fn a_wrong_variable_is_named() {
+    for variable in [("TAILSPAN_SINCE", "soon"), ("TAILSPAN_TEE", "maybe"), ("OTEL_EXPORTER_OTLP_PROTOCOL", "udp")] {
+        assert_says(&export("", &[variable], &[]).expect_code(2).stderr, variable.0);
+    }
+}
+
+#[test]
+fn wrong_usage_exits_with_2_and_says_what_to_give() {
+    let receiver = Receiver::start();
+    let endpoint = format!("--endpoint={}", receiver.url());
+    for (flags, advice) in [
+        (&["--content=secrets"][..], "tool-output"),
+        (&["--redact=("], "unclosed group"),
+        (&["--run=last"], "trace id"),
+        (&["--tee"], "give - as the path"),
+        (&["--trace-url=http://ui.test/"], "{trace_id}"),
+        (&["--resource-attribute=team"], "KEY=VALUE"),
+        (&["--alert-webhook=hidden"], "http or https"),
+        (&["--endpoint=hidden"], "http or https"),
+        (&[&endpoint, "--header=authorization: hidden"], "NAME=VALUE"),
+        (&[&endpoint, "--certificate=run.jsonl"], "not a PEM file"),
+        (&[&endpoint, "--client-key=gone.pem"], "cannot read gone.pem"),
+    ] {
+        let outcome = export("", &[], flags).expect_code(2);
+        assert_says(&outcome.stderr, advice);
+        assert!(outcome.stdout.is_empty() && !outcome.stderr.contains("hidden"), "{}", outcome.stderr);
+    }
+    assert_eq!(receiver.attempts(), 0);
+}
+
+#[test]
+fn the_help_of_each_command_has_an_example() {
+    let listed = captures(r"(?m)^  ([a-z]+)  ", &output(&["--help"]));
+    assert_eq!(listed, COMMANDS.into_iter().chain(["completions", "help"]).map(Into::into).collect());
+    for command in COMMANDS.into_iter().chain(["completions"]) {
+        assert_says(output(&[command, "--help"]).split_once("\nExample").unwrap().1, &format!("tailspan {command}"));
+    }
+}
+
+#[test]
+fn completions_know_the_options() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert_says(&output(&["completions", shell]), "fail-on-subagent-error");
+    }
+}

@@ -1,0 +1,94 @@
+//! Every recording of the real CLI, against what really happened.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+
+use crate::forest::{Forest, TOOL, export_bytes, recorded};
+use crate::support::{self, Scratch, run};
+use crate::truth::Truth;
+
+fn check_all(input: &str, path: fn(&str) -> PathBuf) {
+    let recordings = support::recordings();
+    assert!(recordings.len() > 50);
+    let check = |name: &str| Truth::of(name).check(&Forest::of(&path(name), &[]), input);
+    let is_wrong = |name: &&String| panic::catch_unwind(AssertUnwindSafe(|| check(name))).is_err();
+    let wrong: Vec<&String> = recordings.iter().filter(is_wrong).collect();
+    assert!(wrong.is_empty(), "wrong traces from the {input} of {wrong:?}");
+}
+
+#[test]
+fn streams_give_what_happened() {
+    check_all("stream", support::stream);
+}
+
+#[test]
+fn transcripts_give_what_happened() {
+    check_all("transcripts", support::transcripts);
+}
+
+/// The lines of a stream, without the estimates that make up most of it.
+fn lines(recording: &str) -> Vec<String> {
+    let stream = recorded(recording);
+    stream
+        .split_inclusive('\n')
+        .filter(|line| !line.contains(r#""subtype":"thinking_tokens""#))
+        .map(Into::into)
+        .collect()
+}
+
+/// Checks that each block and each call in a part of a stream is in its trace once.
+fn check_part(part: &[String]) -> Forest {
+    let forest = Forest::of_text(&part.concat(), &[]);
+    for line in part.iter().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()) {
+        let is_from_model = line["type"] == "assistant" && line["message"]["model"] != "<synthetic>";
+        for block in line["message"]["content"].as_array().filter(|_| is_from_model).into_iter().flatten() {
+            match block["type"].as_str().unwrap() {
+                "tool_use" => assert_eq!(forest.call(block["id"].as_str().unwrap()).operation(), TOOL),
+                name => {
+                    let blocks = forest.0.iter().flat_map(|span| span.blocks(name));
+                    assert_eq!(blocks.filter(|words| block[name] == *words).count(), 1, "{block}");
+                }
+            }
+        }
+    }
+    forest
+}
+
+#[test]
+fn a_stream_that_is_cut_off_at_any_line_gives_a_whole_incomplete_trace() {
+    for recording in ["nested", "background-two", "continued-subagent", "v2.0.77-parallel"] {
+        let lines = lines(recording);
+        let first_result = lines.iter().position(|line| line.contains(r#""type":"result""#)).unwrap();
+        for end in 1..=first_result {
+            let forest = check_part(&lines[..end]);
+            assert_eq!(forest.root().outcome(), Some("incomplete"), "{recording}, up to line {end}");
+        }
+    }
+}
+
+#[test]
+fn a_stream_that_begins_at_any_line_loses_no_block() {
+    for recording in ["nested", "background"] {
+        let lines = lines(recording);
+        for start in 1..lines.len() {
+            check_part(&lines[start..]);
+        }
+    }
+}
+
+#[test]
+fn the_same_input_gives_the_same_bytes_wherever_it_lies() {
+    let export = |input| run(Scratch::new().tailspan(["export", "-o", "-"]).arg(input)).expect_code(0).stdout;
+    for recording in ["showcase", "mix-1"] {
+        assert_eq!(export(support::stream(recording)), export_bytes(recorded(recording), &[]).stdout);
+        assert_eq!(export(support::transcripts(recording)), export(support::transcripts(recording)));
+    }
+}
+
+#[test]
+fn a_stream_and_its_transcript_are_separate_traces_of_one_conversation() {
+    let [stream, transcript] = Forest::both("showcase");
+    assert_ne!(stream.root().trace, transcript.root().trace);
+    assert_eq!(stream.root().text("gen_ai.conversation.id"), transcript.root().text("gen_ai.conversation.id"));
+    assert_eq!(stream.outline(), transcript.outline());
+}
