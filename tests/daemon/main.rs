@@ -1,0 +1,16 @@
+//! `watch`, `status` and `check`, tested through the binary.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod delivery;
+mod faults;
+mod inspection;
+mod life_cycle;
+mod limits;
+mod lines;
+mod replay;
+mod rig;
+mod state;
+mod tailing;
+mod transcripts;

@@ -1,0 +1,157 @@
+//! Recordings as the writes that made them, under fresh ids.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use walkdir::WalkDir;
+
+use crate::rig::{Rig, assert_same_spans, conversation};
+use crate::support::spans::Span;
+use crate::support::template::Template;
+use crate::support::{export, stream, transcripts};
+
+/// Five seconds of silence rightly end a run, or the wait for a subagent's file. A replay that a busy machine has
+/// held up for nearly that long says nothing about the daemon.
+const LONGEST_REPLAY: Duration = Duration::from_millis(4500);
+
+/// When the files of subagents are written, against the main file.
+#[derive(Clone, Copy, Debug)]
+pub enum Order {
+    AsRecorded,
+    SubagentsFirst,
+    SubagentsLate,
+    /// Each meta file comes after the first lines of its subagent.
+    MetaFilesLate,
+}
+
+pub const ORDERS: [Order; 4] = [Order::AsRecorded, Order::SubagentsFirst, Order::SubagentsLate, Order::MetaFilesLate];
+
+pub struct Replay {
+    /// Every id in it ends in this.
+    suffix: String,
+    /// Paths below `logs`, and what is appended to them.
+    writes: VecDeque<(String, Vec<u8>)>,
+    bytes: usize,
+    began: Option<Instant>,
+    took: Duration,
+}
+
+impl Replay {
+    fn new(rig: &Rig, copy: u64, writes: Vec<(String, Vec<u8>)>) -> Self {
+        for (path, bytes) in &writes {
+            rig.scratch.append(&format!("whole/{path}"), bytes);
+        }
+        let bytes = writes.iter().map(|(_, bytes)| bytes.len()).sum();
+        Self { suffix: format!("{copy:06x}"), writes: writes.into(), bytes, began: None, took: Duration::ZERO }
+    }
+
+    pub fn of_stream(rig: &Rig, recording: &str, copy: u64, path: &str) -> Self {
+        let bytes = Template::new(&fs::read(stream(recording)).unwrap()).copy(copy);
+        Self::new(rig, copy, lines(&bytes).map(|line| (path.to_owned(), line.to_vec())).collect())
+    }
+
+    pub fn of_transcripts(rig: &Rig, recording: &str, copy: u64, order: Order) -> Self {
+        let folder = transcripts(recording);
+        let rename = |bytes: &[u8]| Template::new(bytes).copy(copy);
+        let mut writes = Vec::new();
+        for entry in WalkDir::new(&folder).sort_by_file_name().into_iter().map(Result::unwrap) {
+            if entry.path().extension().is_none_or(|extension| extension != "jsonl") {
+                continue;
+            }
+            let name = |path: &Path| {
+                let inside = rename(path.strip_prefix(&folder).unwrap().as_os_str().as_encoded_bytes());
+                format!("{copy}/{}", String::from_utf8(inside).unwrap())
+            };
+            let bytes = rename(&fs::read(entry.path()).unwrap());
+            let is_subagent = entry.file_name().to_str().unwrap().starts_with("agent-");
+            let shift = match order {
+                Order::SubagentsFirst if is_subagent => -3_600_000,
+                Order::SubagentsLate if is_subagent => 1_500,
+                _ => 0,
+            };
+            let mut time = lines(&bytes).find_map(millis).unwrap_or_default();
+            if !is_subagent {
+                // A fork opens with its original's lines, but is written after them.
+                time = lines(&bytes).next().and_then(millis).unwrap_or(time);
+            }
+            let (meta, first) = (entry.path().with_extension("meta.json"), writes.len());
+            let path = name(entry.path());
+            for line in lines(&bytes) {
+                time = time.max(millis(line).unwrap_or_default());
+                writes.push((time + shift, path.clone(), line.to_vec()));
+            }
+            if let Ok(bytes) = fs::read(&meta) {
+                let place = if matches!(order, Order::MetaFilesLate) { (first + writes.len()) / 2 } else { first };
+                writes.insert(place, (writes[place].0, name(&meta), rename(&bytes)));
+            }
+        }
+        writes.sort_by_key(|(time, ..)| *time);
+        Self::new(rig, copy, writes.into_iter().map(|(_, path, bytes)| (path, bytes)).collect())
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.writes.is_empty()
+    }
+
+    /// Writes this share of the whole, cutting wherever that falls. Gives whether it stopped at the end of a line.
+    pub fn advance(&mut self, rig: &Rig, share: f64) -> bool {
+        self.write(rig, (self.bytes as f64 * share) as usize + 1)
+    }
+
+    pub fn finish_line(&mut self, rig: &Rig) {
+        self.write(rig, self.writes.front().map_or(0, |(_, bytes)| bytes.len()));
+    }
+
+    fn write(&mut self, rig: &Rig, mut budget: usize) -> bool {
+        if self.is_over() {
+            return true;
+        }
+        let began = *self.began.get_or_insert_with(Instant::now);
+        let mut at_line_end = true;
+        while let Some((path, bytes)) = self.writes.front_mut().filter(|_| budget > 0) {
+            let piece: Vec<u8> = bytes.drain(..budget.min(bytes.len())).collect();
+            rig.scratch.append(&format!("logs/{path}"), &piece);
+            budget -= piece.len();
+            at_line_end = bytes.is_empty();
+            if at_line_end {
+                self.writes.pop_front();
+            }
+        }
+        self.took = began.elapsed();
+        at_line_end
+    }
+}
+
+fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    bytes.split_inclusive(|byte| *byte == b'\n')
+}
+
+fn millis(line: &[u8]) -> Option<i64> {
+    let time: jiff::Timestamp = serde_json::from_slice::<Value>(line).ok()?["timestamp"].as_str()?.parse().ok()?;
+    Some(time.as_millisecond())
+}
+
+/// Compares what was received with a plain `export` of the whole files, and says how much that was.
+#[track_caller]
+pub fn assert_same_as_export(rig: &Rig, replays: &[Replay]) -> String {
+    let held_up = replays.iter().filter(|replay| replay.took > LONGEST_REPLAY);
+    let held_up: BTreeSet<&str> = held_up.map(|replay| &*replay.suffix).collect();
+    let on_time = |mut spans: Vec<Span>| {
+        spans.retain(|span| held_up.iter().all(|suffix| !conversation(span).ends_with(suffix)));
+        spans
+    };
+    let (received, expected) = (on_time(rig.receiver.spans()), on_time(export(&rig.scratch.path("whole"), &[])));
+    let summary = format!(
+        "{} replays ({} MB), {} left out as too slow; {} spans, none lost or different, and {} identical duplicates",
+        replays.len(),
+        replays.iter().map(|replay| replay.bytes).sum::<usize>() / 1_000_000,
+        held_up.len(),
+        expected.len(),
+        received.len().saturating_sub(expected.len()),
+    );
+    assert_same_spans(received, expected);
+    summary
+}
