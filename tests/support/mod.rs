@@ -4,6 +4,7 @@
 
 pub mod daemon;
 pub mod receiver;
+pub mod script;
 pub mod spans;
 pub mod template;
 

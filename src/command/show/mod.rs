@@ -19,6 +19,8 @@ use pick::{Picked, Picker};
 use screen::Screen;
 
 const NO_RUN: &str = "no agent events: the input has only bookkeeping lines, and no run";
+/// A run that was heard from this lately is more likely unfinished than dead.
+const STILL_AT_WORK: Duration = Duration::from_secs(600);
 
 pub fn run(arguments: &ShowArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
     let input = arguments.selection.input(&arguments.paths, &[], &arguments.common, environment)?;
@@ -28,7 +30,7 @@ pub fn run(arguments: &ShowArgs, environment: &Environment) -> anyhow::Result<Ex
     }
     let further_back = further_back(input.options.since);
     let (mut reading, mut picker) = (Reading::new(input)?, Picker::new(arguments));
-    let mut otlp = false;
+    let (is_piped, mut otlp) = (reading.has_pipes(), false);
     let all_read = reading.read_all(None, |harvest, _| {
         otlp |= !harvest.requests.is_empty();
         harvest.history.into_iter().chain(harvest.spans).for_each(|span| picker.add(span));
@@ -59,6 +61,11 @@ pub fn run(arguments: &ShowArgs, environment: &Environment) -> anyhow::Result<Ex
         }
         _ => present(&picked, &mut screen).map(|()| true)?,
     };
+    let is_recent = |time: Time| Time::now().since(time) < STILL_AT_WORK;
+    let at_work = picked.listings.iter().filter(|run| run.cut_off_at.is_some_and(is_recent)).count();
+    if shown && at_work > 0 && !is_piped {
+        tracing::info!("{} may still be at work; add --follow to watch", counted(at_work as u64, "incomplete run"));
+    }
     if let Some(hint) = further_back.filter(|_| picked.drawn.is_empty()) {
         tracing::info!("{hint}");
     }

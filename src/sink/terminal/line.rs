@@ -31,24 +31,27 @@ impl Line {
 
     /// The words of `text` on one line. It stops soon after `limit` cells, so a long text costs no more than a short.
     pub(super) fn flat(style: Style, text: &str, limit: usize) -> Self {
-        let mut line = Self::default();
-        for word in text.split_whitespace() {
-            if line.width > limit {
-                break;
-            }
-            let room = limit.saturating_add(2).saturating_mul(MAX_GRAPHEME_BYTES);
-            line.push(style, if line.width == 0 { "" } else { " " });
-            line.push(style, &word[..word.floor_char_boundary(room)]);
-        }
-        line
+        Self::default().words(style, text.trim_end(), limit)
     }
 
-    /// The opening of `text` in at most `most` lines; with `None`, all of it with its own line breaks.
-    pub(super) fn paragraph(style: Style, text: &str, width: usize, most: Option<usize>) -> Vec<Self> {
-        match most {
-            Some(most) => Self::flat(style, text, (width + 1) * most).wrap(width, most),
-            None => text.trim().lines().flat_map(|line| Self::of(style, line).wrap(width, usize::MAX)).collect(),
+    /// Appends `text` as [`Self::flat`] would, with one space for each stretch of white space after the line's start.
+    pub(super) fn words(mut self, style: Style, text: &str, limit: usize) -> Self {
+        let room = limit.saturating_add(2).saturating_mul(MAX_GRAPHEME_BYTES);
+        for (index, word) in text.split(char::is_whitespace).enumerate() {
+            if self.width > limit.saturating_add(1) {
+                break;
+            }
+            if index > 0 && self.pieces.last().is_some_and(|(_, last)| !last.ends_with(' ')) {
+                self.push(style, " ");
+            }
+            self.push(style, &word[..word.floor_char_boundary(room)]);
         }
+        self
+    }
+
+    /// All of `text`, with its own line breaks.
+    pub(super) fn verbatim(style: Style, text: &str, width: usize) -> Vec<Self> {
+        text.trim().lines().flat_map(|line| Self::of(style, line).wrap(width, usize::MAX)).collect()
     }
 
     pub(super) fn width(&self) -> usize {
@@ -117,14 +120,14 @@ impl Line {
         if self.width <= width {
             return self;
         }
-        let mut line = Self::default();
-        for cell in self.cells() {
-            if line.width + cell.width >= width {
-                return line.with(cell.style, if width > 0 { "…" } else { "" });
-            }
-            line.put(cell);
-        }
-        line
+        let mut used = 0;
+        let fits = |cell: &Cell| {
+            used += cell.width;
+            used < width
+        };
+        let mut kept: Vec<Cell> = self.cells().take_while(fits).collect();
+        while kept.pop_if(|cell| matches!(cell.text, " " | "…")).is_some() {}
+        Self::from_cells(&kept).with(kept.last().map_or(PLAIN, |cell| cell.style), if width > 0 { "…" } else { "" })
     }
 
     /// Breaks at spaces where it can. The last of `most` lines is clipped.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::line::Line;
 use super::outline::{Outline, State};
 use super::palette::{BAD, FAINT, NOTICE, PLAIN, STRONG};
-use super::{View, words};
+use super::{View, prose, words};
 use crate::attribute::Attribute;
 use crate::time::Time;
 use crate::trace::EventName;
@@ -14,12 +14,14 @@ const MAX_PROJECT_WIDTH: usize = 20;
 const MAX_PROMPT_WIDTH: usize = 120;
 /// Columns are left out until the prompt has this much.
 const MIN_PROMPT_WIDTH: usize = 20;
+const MIN_WIDTH_FOR_YEARS: usize = 100;
 const GAP: usize = 2;
 
 /// All that is kept of a run for its line.
 pub struct Listing {
     pub trace: u128,
     pub start: Time,
+    pub cut_off_at: Option<Time>,
     duration: Duration,
     state: State,
     project: String,
@@ -42,6 +44,7 @@ impl Listing {
         Self {
             trace: root.span.trace,
             start: root.span.start,
+            cut_off_at: outline.cut_off_at(),
             duration: root.duration(),
             state: root.state,
             project: root.span.attributes.text(Attribute::Project).unwrap_or_default().to_owned(),
@@ -56,7 +59,8 @@ impl Listing {
         match column {
             Column::Id => Line::of(NOTICE, &words::short_id(self.trace)),
             Column::Time => Line::of(FAINT, &view.local(self.start, "%Y-%m-%d %H:%M")),
-            Column::Project => Line::of(STRONG, &self.project).clipped(MAX_PROJECT_WIDTH.min(view.width / 8)),
+            Column::TimeInYear => Line::of(FAINT, &view.local(self.start, "%b %d %H:%M")),
+            Column::Project => Line::of(STRONG, &self.project).clipped(MAX_PROJECT_WIDTH.min(view.width / 6)),
             Column::Outcome => Line::of(self.state.style(), &format!("{} {}", self.state.mark(), self.state.word())),
             Column::Subagents => match (self.subagents, self.failed_subagents) {
                 (0, _) => Line::default(),
@@ -65,7 +69,7 @@ impl Listing {
             },
             Column::Duration => Line::of(FAINT, &words::duration(self.duration)).right_aligned(6),
             Column::Prompt => Line::of(FAINT, if self.is_reply { "» " } else { "" })
-                .then(Line::flat(PLAIN, &self.prompt, MAX_PROMPT_WIDTH))
+                .then(prose::flat(PLAIN, &self.prompt, MAX_PROMPT_WIDTH))
                 .clipped(MAX_PROMPT_WIDTH),
         }
     }
@@ -75,6 +79,7 @@ impl Listing {
 enum Column {
     Id,
     Time,
+    TimeInYear,
     Project,
     Outcome,
     Subagents,
@@ -98,11 +103,15 @@ pub fn list<'a>(runs: &'a [Listing], view: &'a View) -> impl Iterator<Item = Lin
         let widest = runs.iter().map(|run| run.cell(column, view).width()).max().filter(|widest| *widest > 0)?;
         Some((column, title, if column == Column::Prompt { 0 } else { widest.max(title.len()) + GAP }))
     };
-    let mut columns: Vec<(Column, &str, usize)> = COLUMNS.into_iter().filter_map(measure).collect();
+    let year = |run: Option<&Listing>| run.map(|run| view.local(run.start, "%Y"));
+    let omits_year = view.width < MIN_WIDTH_FOR_YEARS && year(runs.first()) == year(runs.last());
+    let time = if omits_year { Column::TimeInYear } else { Column::Time };
+    let columns = COLUMNS.map(|(column, title)| (if column == Column::Time { time } else { column }, title));
+    let mut columns: Vec<(Column, &str, usize)> = columns.into_iter().filter_map(measure).collect();
     for (spare, needed) in [
         (Column::Duration, 2 * MIN_PROMPT_WIDTH),
         (Column::Project, MIN_PROMPT_WIDTH / 2),
-        (Column::Time, MIN_PROMPT_WIDTH / 2),
+        (time, MIN_PROMPT_WIDTH / 2),
     ] {
         if columns.iter().map(|(.., width)| width).sum::<usize>() + needed > view.width {
             columns.retain(|(column, ..)| *column != spare);

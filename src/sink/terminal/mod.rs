@@ -9,6 +9,7 @@ mod list;
 mod outline;
 mod palette;
 mod progress;
+mod prose;
 mod rows;
 mod summary;
 mod waterfall;

@@ -120,7 +120,7 @@ impl<'a> Outline<'a> {
                 None => {}
             }
         }
-        let mut subagents = 0;
+        let mut turn = 0;
         for index in 0..nodes.len() {
             let span = nodes[index].span;
             nodes[index].events.extend(&span.events);
@@ -129,8 +129,10 @@ impl<'a> Outline<'a> {
                 nodes[parent].children.push(index);
             }
             if span.is_subagent() {
-                subagents += 1;
-                nodes[index].colour = palette::of_agent(subagents);
+                let caller = parent_of(span).and_then(|call| parent_of(nodes[call].span));
+                let is_taken = caller.is_some_and(|caller| nodes[caller].colour == palette::of_agent(turn + 1));
+                turn += 1 + usize::from(is_taken);
+                nodes[index].colour = palette::of_agent(turn);
             }
         }
         Some(Self { nodes, root, quiet })
@@ -142,6 +144,11 @@ impl<'a> Outline<'a> {
 
     pub(super) fn subagents(&self) -> impl Iterator<Item = &Node<'a>> {
         self.nodes.iter().filter(|node| node.span.is_subagent())
+    }
+
+    /// When the input ended, if the run was still at work then.
+    pub fn cut_off_at(&self) -> Option<Time> {
+        (self.root().state == State::Incomplete).then_some(self.root().end)
     }
 
     /// Whether the run or one of its subagents has failed.
@@ -158,10 +165,16 @@ impl<'a> Outline<'a> {
     }
 
     /// What a call did, with paths in the run's own directory made relative.
-    pub(super) fn summary_of(&self, call: &Node<'a>) -> &'a str {
+    pub(super) fn summary_of(&self, call: &Node<'a>) -> String {
         let summary = call.span.summary().unwrap_or_default();
-        let directory = self.root().span.attributes.text(Attribute::Cwd);
-        directory.and_then(|directory| summary.strip_prefix(directory)?.strip_prefix('/')).unwrap_or(summary)
+        let Some(directory) = self.root().span.attributes.text(Attribute::Cwd) else { return summary.to_owned() };
+        let summary = summary.strip_prefix(&format!("cd {directory} && ")).unwrap_or(summary);
+        let relative = |word: &'a str| {
+            word.strip_prefix(directory).and_then(|path| path.strip_prefix('/')).filter(|path| !path.is_empty())
+        };
+        // After a change of directory, a relative path would name another file.
+        let moves = summary.split(' ').any(|word| word == "cd");
+        summary.split(' ').map(|word| relative(word).filter(|_| !moves).unwrap_or(word)).collect::<Vec<_>>().join(" ")
     }
 }
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::line::Line;
 use super::outline::{Node, Outline, State};
 use super::palette::{BAD, FAINT, PLAIN, STRONG};
-use super::{View, words};
+use super::{View, prose, words};
 use crate::time::Time;
 use crate::trace::{EventName, SpanEvent};
 
@@ -101,6 +101,6 @@ fn end<'a>(outline: &'a Outline<'a>, node: &'a Node<'a>, full: bool) -> Option<I
 fn lines(Item { time, agent, head, text: (style, text) }: Item, run: &str, view: &View) -> Vec<Line> {
     let stamp = Line::of(FAINT, &format!("{} {run} ", view.local(time, "%H:%M:%S")));
     let lead = stamp.with(agent.colour, &agent.span.subject).with(PLAIN, " ").then(head);
-    let line = lead.beside(PLAIN, " ", Line::flat(style, &text, if view.full { usize::MAX } else { view.width }));
-    line.wrap(view.width, if view.full { usize::MAX } else { 1 })
+    let text = if view.full { Line::flat(style, &text, usize::MAX) } else { prose::flat(style, &text, view.width) };
+    lead.beside(PLAIN, " ", text).wrap(view.width, if view.full { usize::MAX } else { 1 })
 }

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use super::outline::{Node, Outline, State};
 use super::palette::BAD;
 use super::words::{self, Saying};
+use crate::attribute::Attribute;
 use crate::event::{Ending, Note};
 use crate::time::Time;
 use crate::trace::{EventName, SpanEvent};
@@ -13,8 +14,8 @@ use crate::trace::{EventName, SpanEvent};
 /// In a run with more agents and calls than this, a streak of calls of one tool shares a row.
 const LONG_RUN: usize = 50;
 const MIN_STREAK: usize = 3;
-/// How many lines an answer or a cause may take.
-const PARAGRAPH: usize = 3;
+const ANSWER_LINES: usize = 6;
+const CAUSE_LINES: usize = 3;
 
 pub struct Row<'a> {
     pub depth: usize,
@@ -151,13 +152,13 @@ fn sayings<'a>(agent: &'a Node<'a>, depth: usize, full: bool) -> Vec<Row<'a>> {
     let title = agent.events.iter().position(|event| event.name == EventName::Prompt).filter(|_| agent.span.is_root());
     let mut rows = Vec::new();
     for (index, event) in agent.events.iter().enumerate().filter(|(index, _)| Some(*index) != title) {
-        let attempt = |event: &SpanEvent| event.attributes.count(crate::attribute::Attribute::Attempt);
+        let attempt = |event: &SpanEvent| event.attributes.count(Attribute::Attempt);
         let goes_on = agent.events.get(index + 1).is_some_and(|next| is_retry(next) && attempt(next) > attempt(event));
         let Some(saying) = words::saying(event, full).filter(|_| full || !(is_retry(event) && goes_on)) else {
             continue;
         };
         let is_result = Some(index) == answer && agent.span.is_root() && agent.state == State::Ok;
-        let body = Body::Words { saying, most_lines: if is_result { PARAGRAPH } else { 1 } };
+        let body = Body::Words { saying, most_lines: if is_result { ANSWER_LINES } else { 1 } };
         let row = Row::under(agent, depth, event.time, body);
         let is_present =
             agent.open && (Some(index) == thought.or(answer) || is_retry(event) && index + 1 == agent.events.len());
@@ -170,7 +171,7 @@ fn sayings<'a>(agent: &'a Node<'a>, depth: usize, full: bool) -> Vec<Row<'a>> {
 fn cause<'a>(ending: &'a Ending, mark: &'static str, full: bool) -> Option<Body<'a>> {
     let cause = ending.cause().filter(|_| *ending != Ending::Incomplete)?;
     let text = if full { Cow::from(cause) } else { words::gist(cause).into() };
-    Some(Body::Words { saying: Saying { mark, style: BAD, text }, most_lines: PARAGRAPH })
+    Some(Body::Words { saying: Saying { mark, style: BAD, text }, most_lines: CAUSE_LINES })
 }
 
 fn fold_streaks(rows: Vec<Row>) -> Vec<Row> {

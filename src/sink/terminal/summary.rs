@@ -6,7 +6,7 @@ use super::View;
 use super::line::Line;
 use super::outline::{Node, Outline, State};
 use super::palette::{BAD, FAINT, NOTICE, PLAIN, STRONG};
-use super::words;
+use super::{prose, words};
 use crate::attribute::{Attribute, Value};
 use crate::log::counted;
 use crate::trace::{EventName, SpanKind};
@@ -25,7 +25,7 @@ pub fn heading(outline: &Outline, view: &View, brief: bool) -> Vec<Line> {
     let name = Line::of(STRONG, text(Attribute::Project).unwrap_or(&root.span.subject));
     let id = Line::of(FAINT, &format!("run {}", words::short_id(root.span.trace)));
     if brief {
-        let prompt = Line::flat(PLAIN, prompt, view.width);
+        let prompt = prose::flat(PLAIN, prompt, view.width);
         return vec![name.beside(FAINT, " · ", id).beside(FAINT, " · ", prompt).clipped(view.width)];
     }
     let facts = [
@@ -37,8 +37,13 @@ pub fn heading(outline: &Outline, view: &View, brief: bool) -> Vec<Line> {
     ];
     let mut lines = flow(facts, view.width);
     if !prompt.is_empty() {
-        let most = if view.full { None } else { Some(TITLE_LINES) };
-        let title = Line::paragraph(STRONG, prompt, view.width.saturating_sub(2), most).into_iter().enumerate();
+        let room = view.width.saturating_sub(2);
+        let title = if view.full {
+            Line::verbatim(STRONG, prompt, room)
+        } else {
+            prose::flat(STRONG, prompt, (room + 1) * TITLE_LINES).wrap(room, TITLE_LINES)
+        };
+        let title = title.into_iter().enumerate();
         lines.extend(title.map(|(index, line)| Line::of(FAINT, if index == 0 { "❯ " } else { "  " }).then(line)));
     }
     lines
@@ -105,7 +110,12 @@ pub fn footing(outline: &Outline, view: &View) -> Vec<Line> {
     for agent in failed.iter().take(MAX_FAILURES_NAMED) {
         let cause = words::gist(agent.span.ending.cause().unwrap_or_default());
         let room = view.width.saturating_sub(2);
-        let line = Line::of(BAD.bold(), &agent.span.subject).with(BAD, ": ").then(Line::flat(BAD, &cause, 2 * room));
+        let name = Line::of(BAD.bold(), &agent.span.subject);
+        // Subagents of one type are told apart by their tasks.
+        let is_ambiguous = outline.subagents().filter(|other| other.span.subject == agent.span.subject).count() > 1;
+        let task = agent.span.summary().filter(|_| is_ambiguous).map(|task| Line::flat(BAD, task, room));
+        let task = task.map(|task| Line::of(BAD, " (").then(task.clipped(room / 2)).with(BAD, ")"));
+        let line = name.then(task.unwrap_or_default()).with(BAD, ": ").then(Line::flat(BAD, &cause, 2 * room));
         let wrapped = line.wrap(room, 2).into_iter().enumerate();
         lines.extend(wrapped.map(|(index, line)| Line::of(BAD, if index == 0 { "✗ " } else { "  " }).then(line)));
     }

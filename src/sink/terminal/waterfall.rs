@@ -9,7 +9,7 @@ use super::line::Line;
 use super::outline::{Node, Outline, State};
 use super::palette::{FAINT, NOTICE, PLAIN, STRONG};
 use super::rows::{self, Body, Row};
-use super::{summary, words};
+use super::{prose, summary, words};
 use crate::attribute::Attribute;
 use crate::log::counted;
 
@@ -134,7 +134,7 @@ impl<'a> Sheet<'a> {
         ];
         let name = Line::of(FAINT, &tool.map(|tool| format!("{tool} › ")).unwrap_or_default())
             .with(style.bold(), &agent.span.subject);
-        let lead = Line::of(FAINT, &guide.first).with(style, mark).with(PLAIN, " ");
+        let lead = guide.first.clone().with(style, mark).with(PLAIN, " ");
         let head = lead.then(name).beside(PLAIN, " ", tagged(agent.state, &tags));
         let description = agent.span.summary().filter(|_| !agent.span.is_root()).unwrap_or_default();
         let description = Line::flat(PLAIN, description, usize::MAX);
@@ -159,16 +159,16 @@ impl<'a> Sheet<'a> {
         let Some(first) = calls.first() else { return Vec::new() };
         let style = tint(first.state, agent.colour);
         let (mark, name) = match first.state {
-            State::Ok => (Line::of(FAINT, "─"), STRONG),
+            State::Ok => (Line::of(agent.colour.dimmed(), "─"), STRONG),
             state => (Line::of(style, state.mark()), tint(state, PLAIN).bold()),
         };
         let count = if calls.len() > 1 { format!(" ×{}", calls.len()) } else { String::new() };
-        let lead = Line::of(FAINT, &guide.first).then(mark).with(PLAIN, " ");
+        let lead = guide.first.clone().then(mark).with(PLAIN, " ");
         // A failed call has its cause below it, which says more than a tag.
         let state = if first.state == State::Failed { State::Ok } else { first.state };
         let tags = tagged(state, &[(first.has(Attribute::Inferred), "inferred")]);
         let head = lead.with(name, &first.span.subject).with(PLAIN, &count).beside(PLAIN, " ", tags);
-        let mut summaries: Vec<&str> = calls.iter().map(|call| self.outline.summary_of(call)).collect();
+        let mut summaries: Vec<String> = calls.iter().map(|call| self.outline.summary_of(call)).collect();
         summaries.retain(|summary| !summary.is_empty());
         summaries.dedup();
         let what = Line::flat(PLAIN, &summaries.join(", "), if self.full { usize::MAX } else { self.tree_width });
@@ -186,7 +186,7 @@ impl<'a> Sheet<'a> {
         if self.text_width > self.tree_width {
             text = text.then(duration.right_aligned(DURATION_WIDTH));
         }
-        let indent = Line::of(FAINT, &guide.further);
+        let indent = guide.further.clone().then(guide.below_mark.clone());
         let room = self.text_width.saturating_sub(indent.width());
         let below =
             below.into_iter().flat_map(|what| what.wrap(room, usize::MAX)).map(|line| indent.clone().then(line));
@@ -194,15 +194,19 @@ impl<'a> Sheet<'a> {
     }
 
     fn words(&self, row: &Row, saying: &words::Saying, most_lines: usize, guide: &Guide) -> Vec<Line> {
-        let mut lead = Line::of(FAINT, &guide.first);
-        let mut indent = Line::of(FAINT, guide.further.strip_suffix("  ").unwrap_or_default());
+        let mut lead = guide.first.clone();
+        let mut indent = guide.further.clone();
         if !saying.mark.is_empty() {
             let style = if saying.style.get_fg_color().is_some() { saying.style } else { row.agent.colour };
             (lead, indent) = (lead.with(style, saying.mark).with(PLAIN, " "), indent.with(PLAIN, "  "));
         }
-        let most = (!self.full).then_some(if self.tight { 1 } else { most_lines });
-        let mut lines =
-            Line::paragraph(saying.style, &saying.text, self.text_width.saturating_sub(lead.width()), most).into_iter();
+        let (style, text, room) = (saying.style, &*saying.text, self.text_width.saturating_sub(lead.width()));
+        let lines = match most_lines {
+            _ if self.full => Line::verbatim(style, text, room),
+            2.. if !self.tight => prose::opening(style, text, room, most_lines),
+            _ => vec![prose::flat(style, text, room).clipped(room)],
+        };
+        let mut lines = lines.into_iter();
         let first = lead.then(lines.next().unwrap_or_default());
         let first = if saying.mark.is_empty() { first } else { self.with_bar(first, self.scale.dot(FAINT, row.time)) };
         [first].into_iter().chain(lines.map(|line| indent.clone().then(line))).collect()
