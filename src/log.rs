@@ -63,8 +63,8 @@ impl<S: Subscriber> Layer<S> for Logger {
                 format!("tailspan: {label}{}", printable(&message.0))
             }
         };
-        // A progress bar may be on the line.
-        let clear = if std::io::stderr().is_terminal() && !self.timed { "\r\x1b[K" } else { "" };
+        // A progress bar may be on the line, or the frame of `show --follow` below it.
+        let clear = if std::io::stderr().is_terminal() && !self.timed { "\r\x1b[J" } else { "" };
         _ = std::io::stderr().write_all(format!("{clear}{line}\n").as_bytes());
     }
 }

@@ -78,7 +78,7 @@ impl Alert {
             AlertKind::Incomplete => format!("Run of {} was cut off", harmless(&span.subject)),
         };
         let place = ["k8s.job.name", "k8s.pod.name", "service.name"].iter().find_map(|key| resource.get(*key));
-        text.extend(place.filter(|place| **place != *span.subject).map(|place| format!(" in {}", harmless(place))));
+        text.extend(place.filter(|place| **place != *span.service).map(|place| format!(" in {}", harmless(place))));
         text.extend(description.map(|description| format!(" ({})", harmless(description))));
         text.extend([": ".to_owned(), harmless(error)]);
         text.extend(trace_url.as_ref().map(|url| format!(" {url}")));
@@ -139,7 +139,7 @@ impl Alert {
     }
 }
 
-/// One short line that reads the same, but in which a chat finds no mention, link or markup.
+/// One short line that reads the same, but in which a chat finds no mention, markup or disguised link.
 fn harmless(text: &str) -> String {
     let line = text
         .split(|c: char| c.is_whitespace() || c.is_control())

@@ -51,7 +51,7 @@ impl Courier {
             let shown = if path.as_os_str() == "-" { "standard output".to_owned() } else { path.display().to_string() };
             let writer = FileWriter::open(path, daemon || destinations.append)
                 .with_context(|| format!("cannot write to {shown}"))?;
-            add(LaneName::Output, shown, Destination::File(writer));
+            add(LaneName::Output, shown, Destination::File(writer.into()));
         }
         if let Some((url, format)) = &destinations.webhook {
             add(
@@ -72,10 +72,15 @@ impl Courier {
         });
     }
 
+    /// Gives up pacing, for when the process has only so long to live.
+    pub fn hurry(&self) {
+        self.lanes.iter().for_each(|lane| lane.hurry());
+    }
+
     /// Sends the endpoint a request with no spans, and gives what is wrong.
     pub fn try_endpoint(&self) -> Option<String> {
         let lane = self.lanes.iter().find(|lane| lane.name == LaneName::Endpoint)?;
-        let reply = self.runtime.block_on(lane.send(&Cargo::Spans(Payload::Request(Default::default()))));
+        let reply = self.runtime.block_on(lane.send(&Cargo::Spans(Payload::Request(Default::default())).into()));
         reply.problem().map(Into::into)
     }
 }

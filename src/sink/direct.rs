@@ -145,10 +145,8 @@ impl Direct {
         let queue = &self.queues[index];
         let health = queue.lane.health();
         let is_patient = |since: Instant| {
-            let asked_to_wait =
-                health.not_before.filter(|_| queue.lane.name != LaneName::Webhook || since.elapsed() < PATIENCE);
             let until =
-                asked_to_wait.map_or(since + PATIENCE, |asked| (asked + CHECK_INTERVAL * 40).max(since + PATIENCE));
+                health.not_before.map_or(since + PATIENCE, |asked| (asked + CHECK_INTERVAL * 40).max(since + PATIENCE));
             Instant::now() < until.min(since + LONGEST_PATIENCE)
         };
         self.overflow != Overflow::Keep
@@ -180,6 +178,9 @@ impl Direct {
 
     /// Waits for delivery: until `deadline` if there is one, and else for as long as that is worth it.
     pub fn finish(mut self, deadline: Option<Instant>) -> Vec<Receipt> {
+        if deadline.is_some() {
+            self.courier.hurry();
+        }
         self.packer.flush();
         self.send_packed();
         let waits = |direct: &Self, index: usize| match deadline {

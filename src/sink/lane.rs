@@ -44,7 +44,7 @@ impl LaneName {
 pub enum Destination {
     Http(HttpExporter),
     Grpc(GrpcExporter),
-    File(FileWriter),
+    File(Arc<FileWriter>),
     Webhook(Webhook),
 }
 
@@ -94,6 +94,13 @@ impl Lane {
         if self.name == LaneName::Endpoint { 3 } else { 1 }
     }
 
+    /// For when the process is about to end.
+    pub fn hurry(&self) {
+        if let Destination::Webhook(webhook) = &self.destination {
+            webhook.hurry();
+        }
+    }
+
     /// Returns when all of `cargo` has been taken, rejected or set aside. It never gives up.
     pub async fn deliver(&self, cargo: Arc<Cargo>) {
         let mut pending = vec![cargo];
@@ -136,22 +143,18 @@ impl Lane {
     }
 
     /// One attempt.
-    pub async fn send(&self, cargo: &Cargo) -> Reply {
-        match (&self.destination, cargo) {
+    pub async fn send(&self, cargo: &Arc<Cargo>) -> Reply {
+        match (&self.destination, &**cargo) {
             (Destination::Http(exporter), Cargo::Spans(payload)) => exporter.send(payload).await,
             (Destination::Grpc(exporter), Cargo::Spans(payload)) => exporter.send(payload).await,
-            (Destination::File(writer), Cargo::Spans(payload)) => writer.write(payload).map_or_else(
+            (Destination::File(writer), Cargo::Spans(_)) => write(writer.clone(), cargo.clone()).await.map_or_else(
                 |error| {
                     self.health().closed = error.kind() == io::ErrorKind::BrokenPipe;
                     Reply::Blocked { why: error.to_string() }
                 },
                 |()| Reply::Accepted,
             ),
-            (Destination::Webhook(webhook), Cargo::Alert(alert)) => {
-                let reply = webhook.send(alert).await;
-                self.health().not_before = Some(Instant::now() + webhook.pace());
-                reply
-            }
+            (Destination::Webhook(webhook), Cargo::Alert(alert)) => webhook.send(alert).await,
             _ => Reply::Refused { why: "this destination takes no such thing".to_owned() },
         }
     }
@@ -211,6 +214,12 @@ impl Lane {
         health.failing_since.get_or_insert(began);
         health.last_error = Some(problem);
     }
+}
+
+/// On a thread of its own, since a full pipe must not hold up the other lanes or the probes.
+async fn write(writer: Arc<FileWriter>, cargo: Arc<Cargo>) -> io::Result<()> {
+    let write = move || if let Cargo::Spans(payload) = &*cargo { writer.write(payload) } else { Ok(()) };
+    tokio::task::spawn_blocking(write).await?
 }
 
 fn is_due(last_warning: &mut Option<Instant>) -> bool {

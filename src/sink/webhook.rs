@@ -1,10 +1,13 @@
 //! Posts alerts.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
 use reqwest::Url;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep_until};
 
 use super::alert::Alert;
 use super::http::{Poster, Tls};
@@ -22,6 +25,8 @@ pub enum AlertFormat {
 pub struct Webhook {
     poster: Poster,
     format: AlertFormat,
+    next_post: Mutex<Instant>,
+    hurried: AtomicBool,
 }
 
 impl Webhook {
@@ -29,15 +34,26 @@ impl Webhook {
         if format == AlertFormat::Alertmanager && !url.path().ends_with("/alerts") {
             url.set_path(&format!("{}/api/v2/alerts", url.path().trim_end_matches('/')));
         }
-        Ok(Self { poster: Poster::new(url, HeaderMap::new(), TIMEOUT, &Tls::default())?, format })
+        let poster = Poster::new(url, HeaderMap::new(), TIMEOUT, &Tls::default())?;
+        Ok(Self { poster, format, next_post: Instant::now().into(), hurried: false.into() })
+    }
+
+    /// Stops pacing, for when what is not posted soon may never be.
+    pub fn hurry(&self) {
+        self.hurried.store(true, Ordering::Relaxed);
     }
 
     /// The least time between two posts. A chat that wants more says so with `Retry-After`.
-    pub fn pace(&self) -> Duration {
+    fn pace(&self) -> Duration {
         Duration::from_millis(if self.format == AlertFormat::Json { 100 } else { 10 })
     }
 
     pub async fn send(&self, alert: &Alert) -> Reply {
+        let mut next_post = self.next_post.lock().await;
+        if !self.hurried.load(Ordering::Relaxed) {
+            sleep_until(*next_post).await;
+        }
+        *next_post = Instant::now() + self.pace();
         let body = match self.format {
             AlertFormat::Json => serde_json::to_vec(alert),
             AlertFormat::Alertmanager => serde_json::to_vec(&alert.for_alertmanager()),
