@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write as _};
 use std::io::{IsTerminal, Write as _};
+use std::time::{Duration, Instant};
 
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
@@ -10,6 +11,9 @@ use tracing_subscriber::layer::{Context, Layer};
 
 use crate::config::LogFormat;
 use crate::time::Time;
+
+/// The least time between two warnings of the same kind.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 struct Logger {
     format: LogFormat,
@@ -32,6 +36,20 @@ pub fn printable(text: &str) -> String {
 /// `1 run`, `2 runs`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Keeps a warning that can recur from flooding the log.
+#[derive(Clone, Debug, Default)]
+pub struct Throttle(Option<Instant>);
+
+impl Throttle {
+    pub fn is_due(&mut self) -> bool {
+        let due = self.0.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
+        if due {
+            self.0 = Some(Instant::now());
+        }
+        due
+    }
 }
 
 struct Message(String);

@@ -9,7 +9,7 @@ use crate::config::{CheckArgs, Environment, Misuse};
 use crate::log::{counted, printable};
 use crate::pipeline::Pipeline;
 use crate::sink::spill::Spill;
-use crate::sink::{Courier, Destinations};
+use crate::sink::{Courier, Destinations, Reply};
 use crate::state::Store;
 use crate::time::Time;
 
@@ -46,12 +46,12 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
     }
     sound &= pipeline.tally().unreadable == 0;
 
-    let stored = Store::inspect(&state).inspect_err(|_| sound = false);
+    let stored = Store::rehearse(&state).inspect_err(|_| sound = false);
     say(
         "state:",
         &stored.map_or_else(
             |error| format!("{error:#}"),
-            |store| format!("{}: {}", state.display(), if store.is_some() { "ok" } else { "none yet" }),
+            |exists| format!("{}: {}", state.display(), if exists { "ok" } else { "none yet" }),
         ),
     )?;
     if let Some(output) = output {
@@ -63,12 +63,12 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
         )?;
     }
     if let Some(endpoint) = &destinations.endpoint {
-        let problem = courier.try_endpoint();
-        sound &= problem.is_none();
-        let finding = problem.map_or_else(
-            || "ok".to_owned(),
-            |why| format!("{why}. Start a receiver there, or name another with --endpoint"),
-        );
+        let reply = courier.try_endpoint();
+        sound &= reply.problem().is_none();
+        let finding = match &reply {
+            Reply::Transient { why, .. } => format!("{why}. Start a receiver there, or name another with --endpoint"),
+            reply => reply.problem().unwrap_or("ok").to_owned(),
+        };
         say("endpoint:", &format!("{}: {finding}", endpoint.shown()))?;
     }
     if destinations.webhook.is_some() {

@@ -163,7 +163,7 @@ fn report_failure(receipt: &Receipt, spill: &Spill) {
     let (missing, cause) =
         (counted(receipt.rejected + receipt.kept + receipt.lost, noun), receipt.error.as_deref().unwrap_or_default());
     let remedy = match receipt.lane {
-        LaneName::Endpoint if receipt.lost > 0 => {
+        LaneName::Endpoint if receipt.lost > 0 && !receipt.blocked => {
             ". Start a receiver there, name another with --endpoint, or write a file with --output"
         }
         LaneName::Webhook => ". Such alerts are dropped; only `tailspan watch` keeps them to try again",

@@ -75,9 +75,8 @@ pub fn run(arguments: &StatusArgs, environment: &Environment) -> anyhow::Result<
 impl Status {
     fn read(&mut self, store: &Store) -> anyhow::Result<()> {
         store.each_file(|_, file| {
-            if let Some(metadata) =
-                fs::metadata(&file.path).ok().filter(|_| file.role != Role::Foreign && file.missing_since.is_none())
-            {
+            let is_followed = file.role != Role::Foreign && file.missing_since.is_none() && !file.passed_over;
+            if let Some(metadata) = fs::metadata(&file.path).ok().filter(|_| is_followed) {
                 self.files.push(FileStatus {
                     path: file.path.display().to_string(),
                     format: file.bookmark.format.map(|format| format.name()),

@@ -59,6 +59,9 @@ impl Pipeline {
     /// Queues what changed since the last call.
     pub(super) fn take_changes(&mut self, now: Time) {
         let mut stirred = self.files.take_stirred(now);
+        for id in &stirred {
+            self.note_if_passed_over(*id);
+        }
         stirred.retain(|id| self.files.get(*id).is_some_and(|file| file.reach != Reach::Outside));
         let (subagents, mains): (Vec<FileId>, Vec<FileId>) =
             stirred.into_iter().partition(|id| self.role_of(*id) == Role::Subagent);
@@ -66,7 +69,7 @@ impl Pipeline {
             if let Some(key) = self.files.get(id).and_then(|file| self.households.key_of(file)) {
                 self.households.set_main(key, id);
             }
-            if self.files.get(id).is_some_and(|file| file.modified >= self.since || file.position.offset > 0) {
+            if self.files.get(id).is_some_and(|file| !file.passed_over) {
                 self.queue_main(id);
             }
         }
@@ -92,6 +95,16 @@ impl Pipeline {
                 }
                 None => {}
             }
+        }
+    }
+
+    fn note_if_passed_over(&mut self, id: FileId) {
+        let Some(file) = self.files.get(id) else { return };
+        let passed_over = file.reach == Reach::Outside || file.modified < self.since && file.position.offset == 0;
+        if file.passed_over != passed_over
+            && let Some(file) = self.files.get_mut(id)
+        {
+            file.passed_over = passed_over;
         }
     }
 

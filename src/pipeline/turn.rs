@@ -230,7 +230,7 @@ impl Pipeline {
                 Err(_) => break Ok(Pause::Exhausted),
             }
         };
-        file.position = window.position();
+        (file.position, file.passed_over) = (window.position(), false);
         if let Some(saved) = self.files.get_mut(cursor.file) {
             *saved = file;
         }

@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use reqwest::Url;
 use tokio::runtime::{Builder, Handle};
 
 use super::cargo::Cargo;
 use super::lane::{Destination, Lane, LaneName};
 use super::otlp::{Endpoint, FileWriter, GrpcExporter, HttpExporter, Payload, Protocol};
+use super::reply::Reply;
 use super::spill::Spill;
 use super::webhook::{AlertFormat, Webhook};
 
@@ -77,10 +79,10 @@ impl Courier {
         self.lanes.iter().for_each(|lane| lane.hurry());
     }
 
-    /// Sends the endpoint a request with no spans, and gives what is wrong.
-    pub fn try_endpoint(&self) -> Option<String> {
-        let lane = self.lanes.iter().find(|lane| lane.name == LaneName::Endpoint)?;
-        let reply = self.runtime.block_on(lane.send(&Cargo::Spans(Payload::Request(Default::default())).into()));
-        reply.problem().map(Into::into)
+    /// Sends the endpoint a request with no spans. It is not empty, since some servers refuse a POST with no body.
+    pub fn try_endpoint(&self) -> Reply {
+        let Some(lane) = self.lanes.iter().find(|lane| lane.name == LaneName::Endpoint) else { return Reply::Accepted };
+        let request = ExportTraceServiceRequest { resource_spans: vec![Default::default()] };
+        self.runtime.block_on(lane.send(&Cargo::Spans(Payload::Request(request)).into()))
     }
 }

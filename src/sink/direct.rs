@@ -29,6 +29,9 @@ pub enum Overflow {
     Keep,
 }
 
+/// A queue's index, and the id of a parcel that it has delivered.
+type Done = (usize, u64);
+
 struct Parcel {
     id: u64,
     cargo: Arc<Cargo>,
@@ -57,6 +60,8 @@ pub struct Receipt {
     pub kept: u64,
     pub lost: u64,
     pub error: Option<String>,
+    /// It answered, but will take nothing until something is mended.
+    pub blocked: bool,
     /// Whoever read standard output has gone.
     pub closed: bool,
 }
@@ -67,7 +72,7 @@ pub struct Direct {
     courier: Courier,
     pub overflow: Overflow,
     queues: Vec<Queue>,
-    done: (Sender<(usize, u64)>, Receiver<(usize, u64)>),
+    done: (Sender<Done>, Receiver<Done>),
     last_id: u64,
 }
 
@@ -228,6 +233,7 @@ impl Queue {
             rejected: health.rejected,
             kept: self.kept,
             lost: self.lost,
+            blocked: health.blocked,
             closed: health.closed,
             error: health.last_error.clone().or_else(no_answer),
         }

@@ -9,14 +9,13 @@ use super::otlp::{FileWriter, GrpcExporter, HttpExporter};
 use super::reply::Reply;
 use super::spill::Spill;
 use super::webhook::Webhook;
+use crate::log::Throttle;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 const FIRST_BLOCKED_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_BLOCKED_RETRY: Duration = Duration::from_secs(15);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
-/// The least time between two warnings of the same kind.
-const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LaneName {
@@ -63,8 +62,8 @@ pub struct Health {
     pub not_before: Option<Instant>,
     /// Whoever read standard output has gone.
     pub closed: bool,
-    warned_of_failure: Option<Instant>,
-    warned_of_rejection: Option<Instant>,
+    failure_warning: Throttle,
+    rejection_warning: Throttle,
     owes_all_clear: bool,
 }
 
@@ -188,7 +187,7 @@ impl Lane {
             tracing::info!("{shown} is taking {unit} again");
         }
         if let Some(problem) = problem {
-            if self.logs && is_due(&mut health.warned_of_rejection) {
+            if self.logs && health.rejection_warning.is_due() {
                 tracing::warn!("{problem}");
             }
             health.last_error = Some(problem);
@@ -205,7 +204,7 @@ impl Lane {
         }
         // Going from an outage to a refusal is news.
         let is_news = health.failing_since.is_some() && blocked && !health.blocked;
-        if self.logs && (is_due(&mut health.warned_of_failure) || is_news) {
+        if self.logs && (health.failure_warning.is_due() || is_news) {
             tracing::warn!("{problem}; they are kept, and tried again");
             health.owes_all_clear = true;
         }
@@ -220,12 +219,4 @@ impl Lane {
 async fn write(writer: Arc<FileWriter>, cargo: Arc<Cargo>) -> io::Result<()> {
     let write = move || if let Cargo::Spans(payload) = &*cargo { writer.write(payload) } else { Ok(()) };
     tokio::task::spawn_blocking(write).await?
-}
-
-fn is_due(last_warning: &mut Option<Instant>) -> bool {
-    let due = last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
-    if due {
-        *last_warning = Some(Instant::now());
-    }
-    due
 }

@@ -27,10 +27,12 @@ type Seconds = Gauge<f64, AtomicU64>;
 /// What is measured rather than counted.
 pub struct Readings {
     pub lines: LineCounts,
-    pub delivery: Health,
+    pub spans: Health,
+    pub alerts: Health,
     pub open_subagents: usize,
     pub oldest_open_subagent: Option<Time>,
     pub outbox_spans: u64,
+    pub outbox_alerts: u64,
     pub unread_bytes: u64,
     pub files_watched: usize,
 }
@@ -46,11 +48,15 @@ pub struct Metrics {
     spans_exported: Counter,
     spans_rejected: Counter,
     export_failures: Counter,
+    alerts_sent: Counter,
+    alerts_refused: Counter,
+    alert_failures: Counter,
     last_subagent_failure: Family<Labels, Seconds>,
     last_run_failure: Family<Labels, Seconds>,
     open_subagents: Gauge,
     oldest_open_subagent: Seconds,
     outbox_spans: Gauge,
+    outbox_alerts: Gauge,
     unread_bytes: Gauge,
     files_watched: Gauge,
     agent_types: LabelValues,
@@ -79,6 +85,9 @@ impl Metrics {
             spans_exported: add(&mut all, "spans_exported", "Spans that the receiver acknowledged"),
             spans_rejected: add(&mut all, "spans_rejected", "Spans that the receiver dropped or refused"),
             export_failures: add(&mut all, "export_failures", "Requests that failed"),
+            alerts_sent: add(&mut all, "alerts_sent", "Alerts that the webhook accepted"),
+            alerts_refused: add(&mut all, "alerts_refused", "Alerts that the webhook refused for their content"),
+            alert_failures: add(&mut all, "alert_failures", "Posts to the webhook that failed"),
             last_subagent_failure: add(
                 &mut all,
                 "last_subagent_failure_timestamp_seconds",
@@ -92,6 +101,7 @@ impl Metrics {
                 "The age of the oldest subagent at work",
             ),
             outbox_spans: add(&mut all, "outbox_spans", "Spans that wait for delivery"),
+            outbox_alerts: add(&mut all, "outbox_alerts", "Alerts that wait for delivery"),
             unread_bytes: add(&mut all, "unread_bytes", "Input that waits to be read"),
             files_watched: add(&mut all, "files_watched", "Files that are followed"),
             agent_types: LabelValues::default(),
@@ -162,9 +172,13 @@ impl Metrics {
         {
             raise(&self.lines.get_or_create(&vec![("result", result.to_owned())]), total);
         }
-        raise(&self.spans_exported, readings.delivery.delivered);
-        raise(&self.spans_rejected, readings.delivery.rejected);
-        raise(&self.export_failures, readings.delivery.failures);
+        raise(&self.spans_exported, readings.spans.delivered);
+        raise(&self.spans_rejected, readings.spans.rejected);
+        raise(&self.export_failures, readings.spans.failures);
+        raise(&self.alerts_sent, readings.alerts.delivered);
+        raise(&self.alerts_refused, readings.alerts.rejected);
+        raise(&self.alert_failures, readings.alerts.failures);
+        set(&self.outbox_alerts, readings.outbox_alerts);
         set(&self.open_subagents, readings.open_subagents as u64);
         set(&self.outbox_spans, readings.outbox_spans);
         set(&self.unread_bytes, readings.unread_bytes);

@@ -19,4 +19,5 @@ pub use cargo::Packer;
 pub use courier::{Courier, Destinations};
 pub use http::Tls;
 pub use lane::LaneName;
+pub use reply::Reply;
 pub use webhook::AlertFormat;

@@ -96,6 +96,8 @@ pub struct TrackedFile {
     /// It was followed out of the watched paths by a rotation.
     pub strayed: bool,
     pub missing_since: Option<Time>,
+    /// It is too old, or outside the paths of the latest daemon, so its bytes are not owed.
+    pub passed_over: bool,
     #[serde(skip)]
     pub size: u64,
     /// When its inode last changed, which a writer cannot set back.
@@ -125,6 +127,7 @@ impl TrackedFile {
             modified: Time::default(),
             strayed: false,
             missing_since: None,
+            passed_over: false,
             size: 0,
             changed: 0,
             reach,

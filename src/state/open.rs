@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use rusqlite::{Connection, OpenFlags};
+use rustix::fs::{Access, access};
 
 use super::Store;
 
@@ -59,8 +60,7 @@ impl Store {
 
     /// For the one daemon that may write to `folder`.
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
-        let shown = folder.display();
-        let unusable = || format!("cannot use {shown} as the state directory; name another with --state-dir");
+        let (shown, unusable) = (folder.display(), || unusable(folder));
         create_private_folder(folder).with_context(unusable)?;
         let lock = open_private(&folder.join(LOCK)).with_context(unusable)?;
         // `tailspan status` takes the lock for an instant.
@@ -72,10 +72,14 @@ impl Store {
 
         let path = folder.join(DATABASE);
         open_private(&path).with_context(unusable)?;
-        let connection = Connection::open(&path).with_context(unusable)?;
+        let store = Self { connection: Connection::open(&path).with_context(unusable)?, _lock: Some(lock) };
+        let connection = &store.connection;
         // Until the file has passed its checks, closing it must not write to it.
         connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        let is_new = check(&connection, &path, true)?;
+        let is_new = store.is_new(&path)?;
+        if !is_new {
+            store.verify(&path)?;
+        }
         connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         // A commit survives a crash of the process. A power cut can undo the last few, but each only as a whole.
         connection
@@ -90,7 +94,7 @@ impl Store {
                 .execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT;"))
                 .with_context(unusable)?;
         }
-        Ok(Self { connection, _lock: Some(lock) })
+        Ok(store)
     }
 
     /// For a look at the state, also while a daemon runs. `None` if there is none yet.
@@ -102,31 +106,53 @@ impl Store {
         let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)
             .with_context(|| format!("cannot open {}", path.display()))?;
         connection.execute_batch("BEGIN")?;
-        Ok((!check(&connection, &path, false)?).then_some(Self { connection, _lock: None }))
+        let store = Self { connection, _lock: None };
+        Ok((!store.is_new(&path)?).then_some(store))
+    }
+
+    /// Fails where [`Self::open`] would, but changes nothing. Gives whether there is a state.
+    pub fn rehearse(folder: &Path) -> anyhow::Result<bool> {
+        let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+        access(nearest.join("."), Access::WRITE_OK).map_err(io::Error::from).with_context(|| unusable(folder))?;
+        let Some(store) = Self::inspect(folder)? else { return Ok(false) };
+        store.verify(&folder.join(DATABASE)).map(|()| true)
+    }
+
+    /// Fails for a database that this version must not touch.
+    fn is_new(&self, path: &Path) -> anyhow::Result<bool> {
+        let shown = path.display();
+        let number = |query: &str| {
+            self.connection.query_row(query, [], |row| row.get::<_, i64>(0)).with_context(|| damaged(path))
+        };
+        match (number("PRAGMA user_version")?, number("SELECT count(*) FROM sqlite_schema")?) {
+            (0, 0) => Ok(true),
+            (SCHEMA_VERSION, _) => Ok(false),
+            (version, _) if version > SCHEMA_VERSION => bail!(
+                "{shown} was written by a newer tailspan (schema version {version}, and this one reads {SCHEMA_VERSION}); upgrade, or name another --state-dir"
+            ),
+            _ => bail!("{shown} is not tailspan's state; name another --state-dir"),
+        }
+    }
+
+    /// Checks the file's pages, and the rows that a daemon starts from.
+    fn verify(&self, path: &Path) -> anyhow::Result<()> {
+        let read_all = || {
+            let verdict: String = self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+            ensure!(verdict == "ok", "{verdict}");
+            self.each_file(|_, _| {})?;
+            self.open_conversations().map(drop)
+        };
+        read_all().with_context(|| damaged(path))
     }
 }
 
-/// Gives whether the database is still empty.
-fn check(connection: &Connection, path: &Path, thoroughly: bool) -> anyhow::Result<bool> {
-    let shown = path.display();
-    let damaged = || {
-        format!(
-            "{shown} is damaged, and was left as it is; move it away to start afresh, which sends the watched files again"
-        )
-    };
-    let number = |query: &str| connection.query_row(query, [], |row| row.get::<_, i64>(0)).with_context(damaged);
-    match (number("PRAGMA user_version")?, number("SELECT count(*) FROM sqlite_schema")?) {
-        (0, 0) => return Ok(true),
-        (SCHEMA_VERSION, _) => {}
-        (version, _) if version > SCHEMA_VERSION => bail!(
-            "{shown} was written by a newer tailspan (schema version {version}, and this one reads {SCHEMA_VERSION}); upgrade, or name another --state-dir"
-        ),
-        _ => bail!("{shown} is not tailspan's state; name another --state-dir"),
-    }
-    if thoroughly {
-        let verdict: String =
-            connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)).with_context(damaged)?;
-        ensure!(verdict == "ok", "{}: {verdict}", damaged());
-    }
-    Ok(false)
+fn unusable(folder: &Path) -> String {
+    format!("cannot use {} as the state directory; name another with --state-dir", folder.display())
+}
+
+fn damaged(path: &Path) -> String {
+    let path = path.display();
+    format!(
+        "{path} is damaged, and was left as it is; move it away to start afresh, which sends the watched files again"
+    )
 }

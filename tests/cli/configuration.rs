@@ -55,7 +55,7 @@ fn the_example_file_has_every_key_and_each_is_valid() {
 #[test]
 fn the_manual_names_every_option() {
     let manual = std::fs::read_to_string(project_file("docs/configuration.md")).unwrap();
-    assert_eq!(captures(r"(?m)^\| `--([a-z-]+)", &manual), options());
+    assert_eq!(captures(r"[`\[]--([a-z][a-z-]+)", &manual), options());
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn status_shows_a_running_daemon_and_a_stopped_one() {
     wait_until("an error is noted", || rig.status()["last_error"].is_string());
     let file = format!("run.jsonl (claude-stream): {} bytes read, 0 unread", first.len());
     let text = status(&rig).expect_code(0).stdout;
-    assert_says(&text, &["daemon:       running", &file, "open runs:    1, with 3 subagents at work", "HTTP 503"]);
+    assert_says(&text, &["daemon:       running", &file, "open runs:    1, with 4 subagents at work", "HTTP 503"]);
     daemon.kill();
 
     rig.scratch.append(LOG, &second);

@@ -26,8 +26,15 @@ fn bars_stand_where_the_time_went() {
     script.call(MAIN, "b", "Bash", json!({ "command": "make" }));
     (0..4).for_each(|_| _ = script.think(MAIN, ""));
     script.result(MAIN, "b", Err("Exit code 2\ncc -o a\nerror: no main\nmake: stop")).end("Broken.");
-    let expected = "";
-    assert_eq!(show_lines(&script.take(), 60, &[]).split_once('\n').unwrap().1, expected);
+    let expected = [
+        "                                               0       10.0s",
+        "● claude-code              opus ×7  ↑70  10.0s ━╾╼━━━━━━╾━━─",
+        "├── Read a.rs                             1.0s  ━━",
+        "└─✗ Bash make                             5.0s    ╺━━━━━━╸",
+        "    Exit code 2 … error: no main",
+        "  » Broken.                                               ·",
+    ];
+    assert_eq!(show_lines(&script.take(), 60, &[]).lines().skip(1).take(6).collect::<Vec<_>>(), expected);
 }
 
 #[test]
@@ -147,7 +154,7 @@ fn a_preview_drops_markdown_marks_but_not_code() {
     script.think(MAIN, "**Weighing it**\n\nIt is (**very**) so.").say(MAIN, code).say(MAIN, "f(**a, **b) # why");
     let drawn = show_lines(&script.end("## Report\n1\n2\n\n3\n4\n5\n6").take(), 120, &[]);
     assert_has(&drawn, &["∴ Weighing it It is (very) so.", code, "f(**a, **b) # why", "» Report"]);
-    assert!(drawn.contains("\n    1\n    2\n    3\n    4\n    5…\n"), "{drawn}");
+    assert!(drawn.contains("\n    1\n    2\n    3\n    4\n    5 …\n"), "{drawn}");
 }
 
 #[test]

@@ -153,10 +153,11 @@ fn in_a_pipe_each_step_is_told_once_and_then_the_tree() {
         "claude-code ○ started",
         "claude-code ─ Agent Find the bug",
         "Explore ○ started: Find the bug",
+        "Explore ❯ Go.",
         "Explore ∴ An idea.",
         "Explore ─ Bash make",
         "Explore ✗ Bash failed: No rule",
-        "Explore ✗ failed after 5.0s: Gave up",
+        "Explore ✗ failed after 6.0s: Gave up",
         "claude-code » Sorry.",
     ];
     assert_eq!(steps.lines().map(|line| line.splitn(3, ' ').last().unwrap()).collect::<Vec<_>>(), expected);

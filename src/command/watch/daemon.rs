@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use crate::log::counted;
+use crate::log::{Throttle, counted};
 use crate::pipeline::{Follower, Pipeline};
+use crate::sink::LaneName;
 use crate::sink::admin::Pulse;
 use crate::sink::alert::AlertKind;
 use crate::sink::durable::Durable;
@@ -44,6 +45,7 @@ pub struct Daemon {
     /// While either of these holds, reading pauses: the files are the buffer.
     disk_failing: bool,
     outbox_full: bool,
+    outbox_warning: Throttle,
     next_readings: Instant,
     readings_are_stale: bool,
     next_prune: Instant,
@@ -62,6 +64,7 @@ impl Daemon {
             outbox_limit,
             disk_failing: false,
             outbox_full: false,
+            outbox_warning: Throttle::default(),
             next_readings: Instant::now(),
             readings_are_stale: false,
             next_prune: Instant::now(),
@@ -159,7 +162,7 @@ impl Daemon {
         }
         let was_full = self.outbox_full;
         self.outbox_full = self.durable.bytes() >= if was_full { self.outbox_limit / 2 } else { self.outbox_limit };
-        if self.outbox_full && !was_full {
+        if self.outbox_full && !was_full && self.outbox_warning.is_due() {
             tracing::warn!(
                 "the outbox has reached its limit of {} MiB, so reading pauses until it drains",
                 self.outbox_limit >> 20
@@ -183,12 +186,19 @@ impl Daemon {
             return;
         }
         self.next_readings = Instant::now() + READINGS_INTERVAL;
+        let health = |of_alerts: bool| {
+            let lane = self.durable.courier.lanes.iter().find(|lane| (lane.name == LaneName::Webhook) == of_alerts);
+            lane.map(|lane| lane.health().clone()).unwrap_or_default()
+        };
+        let (outbox_spans, outbox_alerts) = self.durable.backlog();
         let readings = Readings {
             lines: self.pipeline.tally().lines,
-            delivery: self.durable.courier.lanes.first().map(|lane| lane.health().clone()).unwrap_or_default(),
+            spans: health(false),
+            alerts: health(true),
             open_subagents: self.pipeline.open_subagents().count(),
             oldest_open_subagent: self.pipeline.open_subagents().min(),
-            outbox_spans: self.durable.backlog().0,
+            outbox_spans,
+            outbox_alerts,
             unread_bytes: self.pipeline.unread_bytes(),
             files_watched: self.pipeline.files().count(),
         };

@@ -36,7 +36,9 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
     let (waker, wakes) = sync_channel(1);
     let stopping = watch_signals(waker.clone())?;
     let store = Store::open(&state)?;
-    let courier = Courier::start(&destinations, Spill::set_aside(&state).into(), true).map_err(Misuse::from)?;
+    let outbox_limit = u64::from(arguments.outbox_limit) << 20;
+    let set_aside = Spill::set_aside(&state).limited_to(outbox_limit);
+    let courier = Courier::start(&destinations, set_aside.into(), true).map_err(Misuse::from)?;
 
     let paths: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
     let lanes: Vec<String> =
@@ -57,14 +59,13 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
         let waker = waker.clone();
         move || _ = waker.try_send(())
     };
-    let damaged = || format!("the state in {} is damaged, and was left as it is", state.display());
-    let first_start = store.note(FIRST_START).with_context(damaged)?.and_then(|time| Time::parse(&time));
-    if let Some(first_start) = first_start.filter(|_| arguments.paths.is_empty()) {
-        // The last day is where a first start begins. A longer downtime must not leave a gap.
+    let first_start = store.note(FIRST_START)?.and_then(|time| Time::parse(&time));
+    if let Some(first_start) = first_start {
+        // A downtime that is longer than `--since` must not leave a gap.
         options.since = options.since.min(first_start);
     }
-    let mut durable = Durable::new(courier, packer, &store, wake()).with_context(damaged)?;
-    let mut pipeline = Pipeline::new(roots, options, store).with_context(damaged)?;
+    let mut durable = Durable::new(courier, packer, &store, wake())?;
+    let mut pipeline = Pipeline::new(roots, options, store)?;
     let (mut follower, now) = (Follower::new(!arguments.poll, wake()), Time::now());
     pipeline.follow_since(first_start.unwrap_or(now));
     follower.sweep(&mut pipeline);
@@ -72,7 +73,6 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
         pipeline.mark_history(now);
         durable.outgoing.notes.push((FIRST_START, now.timestamp().to_string()));
     }
-    let outbox_limit = u64::from(arguments.outbox_limit) << 20;
     let mut daemon = Daemon::new(Parts { pipeline, follower, durable, metrics, pulse, wakes, outbox_limit });
     daemon.run_until(&stopping)?;
     daemon.stop(arguments.shutdown_timeout, arguments.close_on_exit)?;

@@ -210,6 +210,17 @@ impl Session {
         node
     }
 
+    /// In a file that begins inside a nested subagent, its call was inferred under another agent than `speaker`,
+    /// who now gets its result.
+    pub fn guessed_caller(&self, speaker: NodeId, id: &str) -> Option<NodeId> {
+        let has_id = |call: &Call| call.id.as_deref() == Some(id);
+        if self.agents.get(&speaker)?.calls.iter().any(has_id) {
+            return None;
+        }
+        let guessed = |call: &Call| call.inferred && has_id(call) && call.subagent != Some(speaker);
+        self.agents.iter().find(|(_, agent)| agent.calls.iter().any(guessed)).map(|(node, _)| *node)
+    }
+
     /// The call that a result answers, inferred if its line is missing.
     pub fn answered_call(&mut self, agent: NodeId, block: &Block, out: &mut Emitter) -> NodeId {
         let id = block.tool_use_id.get();

@@ -150,8 +150,9 @@ impl StreamReader {
     fn user(&mut self, at: Place, out: &mut Emitter) -> bool {
         let line = at.line;
         if line.tool_results().next().is_some() {
-            let agent = self.speaker(at, out);
+            let speaker = self.speaker(at, out);
             for block in line.tool_results() {
+                let agent = self.session.guessed_caller(speaker, block.tool_use_id.text()).unwrap_or(speaker);
                 let call = self.session.answered_call(agent, block, out);
                 self.check_forwarding(agent, call, block.is_error.is_set(), out);
                 self.session.return_call(agent, call, block, line, out);

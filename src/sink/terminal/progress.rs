@@ -6,6 +6,7 @@ use super::line::Line;
 use super::outline::{Node, Outline, State};
 use super::palette::{BAD, FAINT, PLAIN, STRONG};
 use super::{View, prose, words};
+use crate::attribute::Attribute;
 use crate::time::Time;
 use crate::trace::{EventName, SpanEvent};
 
@@ -57,7 +58,8 @@ impl Progress {
                 items.extend(end(outline, node, view.full));
             }
         }
-        items.sort_by_key(|item| item.time);
+        // At one instant, a call comes before the subagent that it starts.
+        items.sort_by_key(|item| (item.time, item.agent.span.attributes.count(Attribute::Depth)));
         let run = words::short_id(outline.root().span.trace);
         items.into_iter().flat_map(|item| lines(item, &run, view)).collect()
     }
