@@ -68,8 +68,8 @@ fn subagents_are_counted_by_type_outcome_and_cause() {
         (explore.end - explore.start) as f64 / 1e9
     );
     assert_eq!(metrics[&format!("subagent_duration_seconds_count{{{labels}}}")], 1.0);
-    assert_eq!(metrics[&format!(r#"subagent_duration_seconds_bucket{{le="5.0",{labels}}}"#)], 0.0);
-    assert_eq!(metrics[&format!(r#"subagent_duration_seconds_bucket{{le="15.0",{labels}}}"#)], 1.0);
+    assert_eq!(metrics[&format!(r#"subagent_duration_seconds_bucket{{{labels},le="5"}}"#)], 0.0);
+    assert_eq!(metrics[&format!(r#"subagent_duration_seconds_bucket{{{labels},le="15"}}"#)], 1.0);
     let last_failures: Vec<String> = daemon.family("last_").into_keys().collect();
     assert_eq!(last_failures, [r#"last_subagent_failure_timestamp_seconds{agent_type="Plan"}"#]);
 }

@@ -9,6 +9,7 @@ mod inspection;
 mod life_cycle;
 mod limits;
 mod lines;
+mod released;
 mod replay;
 mod rig;
 mod state;
