@@ -62,10 +62,29 @@ impl Format {
         Duration::from_secs(if self == Self::ClaudeTranscript { 24 * 3600 } else { 30 * 60 })
     }
 
-    /// Whether a conversation is a folder's own, may have files for its subagents, and may be copied by a fork.
-    pub fn is_on_disk_history(self) -> bool {
-        self == Self::ClaudeTranscript
+    pub fn extent(self) -> Extent {
+        match self {
+            Self::ClaudeStream | Self::AxonThread => Extent::AnyFile,
+            Self::ClaudeTranscript => Extent::Folder,
+            // What `axon.stream()` yields has the id of its session's log, and only a part of its events.
+            Self::AxonLog => Extent::OneFile,
+        }
     }
+
+    pub fn spans_files(self) -> bool {
+        self.extent() == Extent::Folder
+    }
+}
+
+/// Where the lines of one conversation can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// In a file and its rotated parts.
+    OneFile,
+    /// In one file after another, as when a later process resumes it.
+    AnyFile,
+    /// In a main file and its subagents' files, as [`Layout`] has it. A fork beside it may copy its runs.
+    Folder,
 }
 
 /// One parsed line, and its text.

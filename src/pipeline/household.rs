@@ -34,10 +34,8 @@ pub struct Households {
 impl Households {
     pub fn key_of(&self, main: &TrackedFile) -> Option<Key> {
         match (Layout::of(&main.path), main.path.parent()) {
-            (Layout::Session { id }, Some(project)) => {
-                Some(conversation_key(Format::ClaudeTranscript, id, path_hash(project)))
-            }
-            _ => main.bookmark.conversation.filter(|_| main.bookmark.format.is_some_and(Format::is_on_disk_history)),
+            (Layout::Session { id }, Some(project)) => Some(conversation_key(Layout::FORMAT, id, path_hash(project))),
+            _ => main.bookmark.conversation.filter(|_| main.bookmark.format.is_some_and(Format::spans_files)),
         }
     }
 
@@ -121,7 +119,7 @@ impl Pipeline {
     fn join_lineage(&mut self, id: FileId) {
         let mut began = None;
         let lineage = self.peek(id, |record, format| {
-            if !format.is_on_disk_history() {
+            if !format.spans_files() {
                 return Some(None);
             }
             began = began.or(record.time());
@@ -137,7 +135,7 @@ impl Pipeline {
         if file.role != Role::Undecided {
             return file.role;
         }
-        let key = |session: &str, project| conversation_key(Format::ClaudeTranscript, session, project);
+        let key = |session: &str, project| conversation_key(Layout::FORMAT, session, project);
         let (role, conversation) = match Layout::of(&file.path) {
             Layout::Subagent { project, session: Some(session), .. } => {
                 (Role::Subagent, Some(key(session, path_hash(project))))
@@ -145,7 +143,7 @@ impl Pipeline {
             Layout::Subagent { project, .. } => {
                 let (project, is_companion) = (path_hash(project), file.reach == Reach::Companion);
                 let owner = self.peek(id, |record, format| {
-                    let speaks = Layout::lineage(record).is_some() || !format.is_on_disk_history();
+                    let speaks = Layout::lineage(record).is_some() || !format.spans_files();
                     let owner = Layout::owner(record).map(|session| key(session, project));
                     (speaks || owner.is_some()).then_some(owner)
                 });

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Key, Pipeline};
-use crate::format::{Format, Silence};
+use crate::format::{Layout, Silence};
 use crate::source::FileId;
 use crate::time::Time;
 use crate::trace::Stamp;
@@ -19,7 +19,7 @@ impl Pipeline {
             return;
         }
         self.files.close(file);
-        if self.tracer.conversations.get(&key).is_some_and(|conversation| conversation.format.is_on_disk_history()) {
+        if self.tracer.conversations.get(&key).is_some_and(|conversation| conversation.format.spans_files()) {
             self.fall_silent(key, Silence::Final, now);
         }
         let cut_off = || {
@@ -72,13 +72,13 @@ impl Pipeline {
     }
 
     fn orphan_timeout(&self) -> Duration {
-        self.idle_timeout.unwrap_or(Format::ClaudeTranscript.default_idle_timeout())
+        self.idle_timeout.unwrap_or(Layout::FORMAT.default_idle_timeout())
     }
 
     fn end_orphan(&mut self, key: Key, now: Time) {
         self.households.orphans.remove(&key);
         if let Some(id) = self.orphan_id(key) {
-            self.tracer.recall(key, Format::ClaudeTranscript, || id);
+            self.tracer.recall(key, Layout::FORMAT, || id);
             self.fall_silent(key, Silence::Final, now);
         }
     }
@@ -101,7 +101,7 @@ impl Pipeline {
 
     fn fall_silent(&mut self, key: Key, silence: Silence, now: Time) {
         let Some(conversation) = self.tracer.conversations.get(&key) else { return };
-        let (family, has_files) = (conversation.family, conversation.format.is_on_disk_history());
+        let (family, has_files) = (conversation.family, conversation.format.spans_files());
         let stamp = Stamp { arrival: conversation.last_write, live: true, ..Stamp::default() };
         loop {
             let (mut turn, read_before) = (self.turn(None, now), self.tracer.tally.bytes);

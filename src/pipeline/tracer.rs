@@ -12,7 +12,7 @@ use super::tally::Tally;
 use crate::attribute::{Name, name};
 use crate::content::Policy;
 use crate::event::Event;
-use crate::format::{Advice, Bookmark, Emitter, Flaw, Format, Next, Origin, Reader, Record, Step, Unread};
+use crate::format::{Advice, Bookmark, Emitter, Extent, Flaw, Format, Next, Origin, Reader, Record, Step, Unread};
 use crate::source::{FileId, path_hash};
 use crate::state::Store;
 use crate::time::Time;
@@ -149,18 +149,16 @@ impl Tracer {
         let key = current.unwrap_or_else(|| {
             let id = stated.unwrap_or_default();
             let own = conversation_key(format, id, source.family);
-            if format.is_on_disk_history() {
-                return conversation_key(format, id, source.path.parent().map_or(0, path_hash));
-            }
-            // A conversation can go on in another file. But if it starts anew there while it is still open here,
-            // two processes share its id.
-            let shared = conversation_key(format, id, 0);
-            let elsewhere =
-                self.conversations.get(&shared).is_some_and(|known| known.family != source.family && known.is_open());
-            if stated.is_none() || self.conversations.contains_key(&own) || elsewhere && record.opens_output() {
-                own
-            } else {
-                shared
+            match format.extent() {
+                Extent::Folder => conversation_key(format, id, source.path.parent().map_or(0, path_hash)),
+                Extent::AnyFile if stated.is_some() && !self.conversations.contains_key(&own) => {
+                    // If it starts anew here while it is still open in another file, two processes share its id.
+                    let shared = conversation_key(format, id, 0);
+                    let elsewhere = |known: &Conversation| known.family != source.family && known.is_open();
+                    let is_taken = self.conversations.get(&shared).is_some_and(|known| elsewhere(known));
+                    if is_taken && record.opens_output() { own } else { shared }
+                }
+                Extent::AnyFile | Extent::OneFile => own,
             }
         });
         self.recall(key, format, || record.conversation().map_or_else(|| unnamed(record), name));
@@ -213,7 +211,7 @@ impl Tracer {
 
     fn gather(&mut self, key: Key) {
         let Some(conversation) = self.conversations.get_mut(&key) else { return };
-        for run in self.output.started.drain(..).filter(|_| conversation.format.is_on_disk_history()) {
+        for run in self.output.started.drain(..).filter(|_| conversation.format.spans_files()) {
             match self.claims.get(&run).copied().or_else(|| self.store.claim(run).ok().flatten()) {
                 Some(owner) if owner != conversation.owner => conversation.copied_runs.push(run),
                 _ => _ = self.claims.insert(run, conversation.owner),

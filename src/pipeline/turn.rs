@@ -166,8 +166,7 @@ impl Pipeline {
         let mut at_end = false;
         let pause = loop {
             if let Some(key) = bookmark.conversation.filter(|key| turn.introduced != Some(*key))
-                && let Some(format) =
-                    bookmark.format.filter(|format| format.is_on_disk_history() && cursor.subagent.is_none())
+                && let Some(format) = bookmark.format.filter(|format| format.spans_files() && cursor.subagent.is_none())
             {
                 self.tracer.recall(key, format, Name::default);
                 self.households.set_main(key, cursor.file);

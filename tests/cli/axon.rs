@@ -255,3 +255,15 @@ fn a_log_that_is_written_again_under_a_new_header_counts_once() {
     let twice = Forest::of_text(&(v2(json!({}), opening()) + &whole), &[]);
     assert_eq!(spans::by_id(twice.0), spans::by_id(Forest::of_text(&whole, &[]).0));
 }
+
+#[test]
+fn what_a_script_streamed_does_not_hide_the_log_of_the_same_session() {
+    let log = v1("s1", turn([request(10, "Count apples"), answered(50, 40.2, "Five")]));
+    let streamed: String = log.split_inclusive('\n').filter(|line| line.contains("cognet:")).collect();
+    let scratch = Scratch::new();
+    scratch.write("logs/a-stream.jsonl", streamed);
+    scratch.write("logs/s1.jsonl", log);
+    let mut outline = Forest::of(&scratch.path("logs"), &[]).outline();
+    outline.retain(|run| run.contains("subagent"));
+    assert_eq!(outline, ["axon:ok[typescript:ok[subagent:ok]]"]);
+}

@@ -38,6 +38,18 @@ fn bars_stand_where_the_time_went() {
 }
 
 #[test]
+fn the_labels_of_the_time_axis_never_touch() {
+    let mut script = Script::new("s");
+    (0..1000).for_each(|_| _ = script.think(MAIN, ""));
+    let lines = script.end("Done.").take();
+    for width in (96..200).step_by(4) {
+        let drawn = show_lines(&lines, width, &[]);
+        let axis = drawn.lines().nth(1).unwrap();
+        assert!(axis.ends_with(" 16m42s") && axis.split_whitespace().all(|label| label.len() <= 6), "{axis}");
+    }
+}
+
+#[test]
 fn every_subagent_and_call_of_every_recording_has_a_row() {
     for input in recordings().iter().flat_map(|name| [stream(name), transcripts(name)]) {
         let spans = support::export(&input, &[]);

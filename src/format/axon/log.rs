@@ -106,7 +106,7 @@ impl LogReader {
             }
             "kernel:run:start" => {
                 self.end_run(None, out);
-                self.run(place, time, out).marked = true;
+                self.begin_run(place, time, true, out);
             }
             "kernel:run:complete" => self.end_run(Some(Ending::Ok), out),
             "kernel:run:interrupted" => self.end_run(Some(Ending::Interrupted), out),
@@ -116,11 +116,11 @@ impl LogReader {
             }
             "axon:session:closed" | "axon:session:restored" => self.end_run(None, out),
             "kernel:engine:start" | "cognet:output:text" | "cognet:action:typescript" => {
-                self.run(place.clone(), time, out);
+                self.begin_run(place.clone(), time, false, out);
                 return self.work(&kind, entry, body, (place, time), out);
             }
             "capsule:fn:start" if body.function.text() == SUBAGENT_FUNCTION => {
-                self.run(place.clone(), time, out);
+                self.begin_run(place.clone(), time, false, out);
                 return self.work(&kind, entry, body, (place, time), out);
             }
             _ => return self.work(&kind, entry, body, (place, time), out),
@@ -144,25 +144,29 @@ impl LogReader {
         }
     }
 
-    fn run(&mut self, place: Name, time: Time, out: &mut Emitter) -> &mut Run {
-        self.run.get_or_insert_with(|| {
-            let (node, prompt) = (self.next.advance(), self.prompt.take());
-            let (seed, start) = prompt.as_ref().map_or((place, time), |prompt| (prompt.seed.clone(), prompt.time));
-            out.emit(Event::At(start));
-            out.emit(Event::RunStarted {
-                agent: node,
-                name: MAIN_AGENT.into(),
-                seed: Some(seed),
-                mid_run: prompt.is_none(),
-            });
-            out.describe_all(node, &self.about);
-            out.describe(node, Attribute::Version, self.version.clone());
-            if let Some(prompt) = prompt {
-                out.emit(Event::Said { agent: node, voice: Voice::Prompt, content: prompt.text, response: None });
-            }
-            out.emit(Event::At(time));
-            Run { node, cost: Some(0.0), ..Run::default() }
-        })
+    /// Does nothing if a run is open.
+    fn begin_run(&mut self, place: Name, time: Time, marked: bool, out: &mut Emitter) {
+        if self.run.is_some() {
+            return;
+        }
+        let (node, prompt) = (self.next.advance(), self.prompt.take());
+        let (seed, start) = prompt.as_ref().map_or((place, time), |prompt| (prompt.seed.clone(), prompt.time));
+        // A turn as `axon.stream()` yields it must not take the ids of the same turn in the log.
+        let seed = if marked { seed } else { format!("{seed}:part").into() };
+        out.emit(Event::At(start));
+        out.emit(Event::RunStarted {
+            agent: node,
+            name: MAIN_AGENT.into(),
+            seed: Some(seed),
+            mid_run: prompt.is_none(),
+        });
+        out.describe_all(node, &self.about);
+        out.describe(node, Attribute::Version, self.version.clone());
+        if let Some(prompt) = prompt {
+            out.emit(Event::Said { agent: node, voice: Voice::Prompt, content: prompt.text, response: None });
+        }
+        out.emit(Event::At(time));
+        self.run = Some(Run { node, marked, cost: Some(0.0), ..Run::default() });
     }
 
     fn end_run(&mut self, ending: Option<Ending>, out: &mut Emitter) {

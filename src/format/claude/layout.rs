@@ -7,8 +7,8 @@ use serde::Deserialize;
 use super::calls::fingerprint;
 use crate::attribute::Name;
 use crate::content::{Kind, Policy, Text};
-use crate::format::Record;
 use crate::format::loose::{Flag, Str};
+use crate::format::{Format, Record};
 use crate::time::Time;
 
 /// What a file is, going by its path alone.
@@ -30,6 +30,9 @@ pub enum Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
+    /// The format of the files that are laid out so.
+    pub const FORMAT: Format = Format::ClaudeTranscript;
+
     pub fn of(path: &'a Path) -> Self {
         let name_of = |path: &'a Path| path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
         let (name, folder) = (name_of(path), path.parent().unwrap_or(path));

@@ -55,7 +55,8 @@ impl Scale {
     pub fn axis(&self) -> Line {
         let label = |duration| Line::of(FAINT, &words::duration(duration));
         let mut axis = Line::of(FAINT, "0");
-        let parts = if self.width >= 48 { 4 } else { 1 + usize::from(self.width >= 24) };
+        // The last part holds two labels of up to six cells, and a gap.
+        let parts = if self.width >= 56 { 4 } else { 1 + usize::from(self.width >= 28) };
         for part in 1..parts {
             axis = axis.padded(self.width * part / parts).then(label(self.length * part as u32 / parts as u32));
         }
