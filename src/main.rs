@@ -23,7 +23,7 @@ use std::process::ExitCode;
 
 use config::{Command, Environment, LogFormat, Misuse};
 
-/// Spans are made on one thread and freed on another, which the system's allocator does slowly.
+/// A line costs dozens of small allocations, which the system's allocator makes slowly.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

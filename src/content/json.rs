@@ -37,8 +37,8 @@ fn rewrite(json: &str, string_limit: usize, redactor: &Redactor) -> (String, usi
     let mut removed = 0;
     let mut rest = json;
     while !rest.is_empty() {
-        let (between, from_quote) = rest.split_at(rest.find('"').unwrap_or(rest.len()));
-        out.extend(between.split_ascii_whitespace());
+        let (between, from_quote) = rest.split_at(rest.bytes().position(|byte| byte == b'"').unwrap_or(rest.len()));
+        out.extend(between.chars().filter(|c| !c.is_ascii_whitespace()));
         let (literal, after) = from_quote.split_at(literal_length(from_quote.as_bytes()));
         rest = after;
         let Some(inner) = literal.get(1..literal.len().saturating_sub(1)) else { continue };
@@ -50,7 +50,9 @@ fn rewrite(json: &str, string_limit: usize, redactor: &Redactor) -> (String, usi
         let redacted = redactor.apply(&decoded);
         let kept = &redacted[..redacted.floor_char_boundary(string_limit)];
         removed += escaped_length(&redacted[kept.len()..]);
-        if kept == inner { out.push_str(literal) } else { out.push_str(&quote(kept)) }
+        // Only these two escapes are not what `quote` would write.
+        let is_as_quoted = decoded.len() == inner.len() || !inner.contains(r"\u") && !inner.contains(r"\/");
+        if kept == decoded && is_as_quoted { out.push_str(literal) } else { out.push_str(&quote(kept)) }
     }
     (out, removed)
 }

@@ -144,7 +144,7 @@ impl fmt::Display for Kinds {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Policy {
     pub kinds: Kinds,
     pub redactor: Redactor,

@@ -29,7 +29,8 @@ const SHAPES: [&str; 16] = [
     r#"://[^ \t\r\n:/@"']*:([^ \t\r\n/"']+)@"#,
 ];
 
-#[derive(Clone, Debug, Default)]
+/// Not `Clone`, since a copy of a pattern has to fill its cache anew.
+#[derive(Debug, Default)]
 pub struct Redactor {
     /// The well-known shapes and the secret values, in one pass.
     built_in: Option<Regex>,

@@ -58,7 +58,7 @@ impl Flag {
 
 impl<T> Object<T> {
     pub fn get(&self) -> Option<&T> {
-        self.0.as_ref().map(|fields| &*fields.0)
+        self.0.as_ref().map(Fields::get)
     }
 }
 
@@ -69,6 +69,10 @@ pub struct Fields<T>(Box<T>);
 impl<T> Fields<T> {
     pub fn new(fields: T) -> Self {
         Self(Box::new(fields))
+    }
+
+    pub fn get(&self) -> &T {
+        &self.0
     }
 }
 
@@ -167,9 +171,10 @@ impl Shape<'_> for bool {
     }
 }
 
-impl<'de, T: Deserialize<'de>> Shape<'de> for Fields<T> {
+impl<'de, T: Deserialize<'de> + Default> Shape<'de> for Fields<T> {
     fn from_map<A: MapAccess<'de>>(map: A) -> Result<Option<Self>, A::Error> {
-        Box::deserialize(MapAccessDeserializer::new(map)).map(|fields| Some(Self(fields)))
+        let mut fields = Box::default();
+        T::deserialize_in_place(MapAccessDeserializer::new(map), &mut fields).map(|()| Some(Self(fields)))
     }
 }
 

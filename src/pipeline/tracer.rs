@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::path::Path;
+use std::rc::Rc;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -42,7 +43,7 @@ pub struct Harvest {
 }
 
 pub struct Tracer {
-    pub policy: Policy,
+    pub policy: Rc<Policy>,
     pub forced: Option<Format>,
     pub store: Store,
     /// Those with open runs, and those that have not been saved since their last run ended.
@@ -64,7 +65,7 @@ pub fn conversation_key(format: Format, id: &str, scope: u64) -> Key {
 impl Tracer {
     pub fn new(policy: Policy, forced: Option<Format>, store: Store) -> Self {
         Self {
-            policy,
+            policy: policy.into(),
             forced,
             store,
             conversations: BTreeMap::new(),

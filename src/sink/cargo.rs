@@ -55,11 +55,14 @@ impl Packer {
             self.alerts.push(Alert::new(kind, &span, &self.envelope, &self.trace_url));
         }
         let weight = span.weight();
-        if self.open_bytes + weight > MAX_BATCH_BYTES || self.open.as_ref().is_some_and(|batch| !batch.takes(&span)) {
+        let is_full = self.open_bytes + weight > MAX_BATCH_BYTES;
+        if is_full || self.open.as_ref().is_some_and(|batch| !batch.takes(&span)) {
             self.flush();
         }
         self.open_bytes += weight;
-        self.open.get_or_insert_with(|| Batch::new(self.envelope.clone(), span.service.clone())).push(&span);
+        // After one full batch, the next is likely to fill too.
+        let new = || Batch::new(self.envelope.clone(), span.service.clone(), if is_full { MAX_BATCH_BYTES } else { 0 });
+        self.open.get_or_insert_with(new).push(&span);
     }
 
     /// Closes the batch that is being filled.

@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::{Position, WITNESS_BYTES, holds};
@@ -94,14 +95,12 @@ impl Window {
         let is_first = self.buffer.is_empty();
         (self.base, self.cursor, self.verified) = (position.offset - overlap, overlap as usize, position);
         let length = self.cursor + wanted;
-        if self.buffer.capacity() < length || self.buffer.capacity() > 4 * length.max(CHUNK_BYTES) {
+        if self.buffer.capacity() != length {
             self.buffer = Vec::new();
             self.buffer.try_reserve_exact(length).map_err(|_| io::Error::from(io::ErrorKind::OutOfMemory))?;
         }
-        self.buffer.resize(length, 0);
-        let read = read_fully(file, &mut self.buffer, self.base).inspect_err(|_| *self = Self::new(position))?;
-        self.buffer.truncate(read);
-        self.at_end = read < length;
+        refill(file, &mut self.buffer, self.base).inspect_err(|_| *self = Self::new(position))?;
+        self.at_end = self.buffer.len() < self.buffer.capacity();
         let same_tail =
             overlap == 0 || self.buffer.get(..self.cursor).is_some_and(|tail| xxh3_64(tail) == position.tail);
         if !same_tail || is_first && self.base > 0 && !holds(file, 0, WITNESS_BYTES, position.head)? {
@@ -112,27 +111,26 @@ impl Window {
     }
 }
 
-fn read_fully(file: &File, buffer: &mut [u8], at: u64) -> io::Result<usize> {
-    let mut read = 0;
-    while read < buffer.len() {
-        match file.read_at(&mut buffer[read..], at + read as u64) {
-            Ok(0) => break,
-            Ok(more) => read += more,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
+/// Fills `buffer` to its capacity, or to the end of the file.
+fn refill(file: &File, buffer: &mut Vec<u8>, at: u64) -> io::Result<()> {
+    buffer.clear();
+    while buffer.len() < buffer.capacity() {
+        let at = at + buffer.len() as u64;
+        if retry_on_intr(|| pread(file, spare_capacity(buffer), at))? == 0 {
+            break;
         }
     }
-    Ok(read)
+    Ok(())
 }
 
 /// The length of the line at `start`, as far as the file has it, or `None` past the limit.
 fn measure_line(file: &File, start: u64, mut length: usize) -> io::Result<Option<usize>> {
-    let mut chunk = vec![0; CHUNK_BYTES];
+    let mut chunk = Vec::with_capacity(CHUNK_BYTES);
     while length <= MAX_LINE_BYTES {
-        let read = read_fully(file, &mut chunk, start + length as u64)?;
-        let newline = memchr::memchr(b'\n', &chunk[..read]);
-        length += newline.unwrap_or(read);
-        if newline.is_some() || read < chunk.len() {
+        refill(file, &mut chunk, start + length as u64)?;
+        let newline = memchr::memchr(b'\n', &chunk);
+        length += newline.unwrap_or(chunk.len());
+        if newline.is_some() || chunk.len() < CHUNK_BYTES {
             break;
         }
     }

@@ -86,7 +86,7 @@ struct ResultDetails<'a> {
 
 /// What the result of a call says of its subagent.
 #[derive(Debug, Default)]
-pub struct Returned {
+pub struct Returned<'a> {
     /// The result shows that there was a subagent.
     pub delegated: bool,
     pub agent_id: Option<Name>,
@@ -94,12 +94,13 @@ pub struct Returned {
     pub background: bool,
     millis: Option<u64>,
     text: String,
-    report: String,
+    /// Where the result has them apart from its text. Most subagents' own lines have already said them.
+    own_words: Option<&'a RawValue>,
 }
 
-impl Returned {
+impl<'a> Returned<'a> {
     /// `None` for a call that has nothing to do with subagents, whose result then stays undecoded.
-    pub fn parse(call: &Call, block: &Block, line: &Line) -> Option<Self> {
+    pub fn parse(call: &Call, block: &Block, line: &Line<'a>) -> Option<Self> {
         if !call.may_delegate() && call.subagent.is_none() && !call.inferred {
             return None;
         }
@@ -107,24 +108,28 @@ impl Returned {
         let absent = ResultDetails::default();
         let details = details.get().unwrap_or(&absent);
         let text = text_of(block.content);
-        let resumed = details.resumed_agent_id.get().or_else(|| wording::id_after(&text, r#""resumedAgentId":""#));
-        let resumed = resumed.filter(|_| &*call.tool == "SendMessage");
-        let quoted_id = || wording::id_after(&text, "\nagentId: ").filter(|_| call.delegates());
+        let resumed = || details.resumed_agent_id.get().or_else(|| wording::resumed_agent_id(&text));
+        let resumed = (&*call.tool == "SendMessage").then(resumed).flatten();
+        let quoted_id = || wording::agent_id(&text).filter(|_| call.delegates());
         let agent_id = details.agent_id.get().or(resumed).or_else(quoted_id).map(name);
         // Teammates and remote agents work in conversations of their own.
         let elsewhere = matches!(details.status.text(), "teammate_spawned" | "remote_launched");
-        let forked = text.contains("(forked execution)");
+        let forked = || text.contains("(forked execution)");
         let launched = details.status.text() == "async_launched" || details.is_async.is_set();
-        let own_words = details.content.or(details.result).map(|raw| text_of(Some(raw)));
         Some(Self {
-            delegated: !elsewhere && (agent_id.is_some() || !block.is_error.is_set() && (call.delegates() || forked)),
+            delegated: !elsewhere && (agent_id.is_some() || !block.is_error.is_set() && (call.delegates() || forked())),
             agent_type: details.agent_type.name(),
             background: launched || resumed.is_some() || wording::is_launch_receipt(&text),
             millis: details.total_duration_ms.0,
-            report: wording::report(own_words.as_deref().unwrap_or(&text)),
+            own_words: details.content.or(details.result),
             agent_id,
             text,
         })
+    }
+
+    fn report(&self) -> String {
+        let own_words = self.own_words.map(|raw| text_of(Some(raw)));
+        wording::report(own_words.as_deref().unwrap_or(&self.text))
     }
 }
 
@@ -265,7 +270,7 @@ impl Session {
     }
 
     fn return_subagent(&mut self, node: NodeId, returned: Returned, result: Ending, out: &mut Emitter) {
-        self.identify(node, returned.agent_id, out);
+        self.identify(node, returned.agent_id.clone(), out);
         if returned.background {
             self.send_to_background(node, out);
         }
@@ -281,13 +286,13 @@ impl Session {
         let ending = match (result, wording::turn_limit_note(&returned.text)) {
             (Ending::Error(..), _) => wording::failure(&returned.text, out),
             (Ending::Ok, Some(note)) => out.error(ErrorType::MaxTurns, note),
-            (Ending::Ok, None) if returned.report.starts_with("API Error") && !answered => {
-                wording::failure(&returned.report, out)
+            (Ending::Ok, None) if !answered && returned.report().starts_with("API Error") => {
+                wording::failure(&returned.report(), out)
             }
             (ending, _) => ending,
         };
         if !witnessed && matches!(ending, Ending::Ok | Ending::Error(ErrorType::MaxTurns, _)) {
-            self.report(node, &returned.report, out);
+            self.report(node, &returned.report(), out);
         }
         out.lasted(call, returned.millis);
         out.emit(Event::Active { node });

@@ -104,7 +104,7 @@ impl<'a> Line<'a> {
 
     pub fn message(&self) -> Option<&Message<'a>> {
         match self.message.as_ref()? {
-            MessageField::Message(message) => Some(message),
+            MessageField::Message(message) => Some(message.get()),
             MessageField::Text(_) => None,
         }
     }
@@ -140,7 +140,7 @@ impl<'a> Line<'a> {
 /// `message` is an API message on most lines, and a sentence on some.
 #[derive(Debug)]
 pub enum MessageField<'a> {
-    Message(Box<Message<'a>>),
+    Message(Fields<Message<'a>>),
     Text(Cow<'a, str>),
 }
 
@@ -150,7 +150,7 @@ impl<'de: 'a, 'a> Shape<'de> for MessageField<'a> {
     }
 
     fn from_map<A: serde::de::MapAccess<'de>>(map: A) -> Result<Option<Self>, A::Error> {
-        Box::deserialize(serde::de::value::MapAccessDeserializer::new(map)).map(|message| Some(Self::Message(message)))
+        Ok(Fields::from_map(map)?.map(Self::Message))
     }
 }
 
@@ -193,6 +193,9 @@ impl<'de: 'a, 'a> Shape<'de> for Content<'a> {
 
 /// The text of an undecoded value that is a string or a list of blocks.
 pub fn text_of(raw: Option<&RawValue>) -> String {
+    if raw.is_some_and(|raw| raw.get().starts_with('"')) {
+        return decode::<Cow<str>>(raw).0.unwrap_or_default().into_owned();
+    }
     decode::<Content>(raw).as_ref().map(|content| content.text().into_owned()).unwrap_or_default()
 }
 

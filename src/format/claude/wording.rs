@@ -61,15 +61,29 @@ pub fn failure(message: &str, out: &Emitter) -> Ending {
     }
 }
 
-/// The id that follows the last `label` in a result. The last, since the report above it may quote another.
-pub fn id_after<'a>(result: &'a str, label: &str) -> Option<&'a str> {
-    let (_, rest) = result.rsplit_once(label)?;
-    rest.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_')).next().filter(|id| !id.is_empty())
+/// The subagent that a `SendMessage` woke.
+pub fn resumed_agent_id(result: &str) -> Option<&str> {
+    leading_id(result.rsplit_once(r#""resumedAgentId":""#)?.1)
+}
+
+pub fn agent_id(result: &str) -> Option<&str> {
+    leading_id(split_at_agent_id(result)?.1)
+}
+
+fn leading_id(text: &str) -> Option<&str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_')).next().filter(|id| !id.is_empty())
+}
+
+/// At the last label, since the report above it may quote another.
+fn split_at_agent_id(result: &str) -> Option<(&str, &str)> {
+    const LABEL: &str = "\nagentId: ";
+    let mut line_ends = memchr::memrchr_iter(b'\n', result.as_bytes());
+    line_ends.find_map(|at| Some((&result[..at], result[at..].strip_prefix(LABEL)?)))
 }
 
 /// A subagent's own words, without what the CLI puts around them.
 pub fn report(result: &str) -> String {
-    let result = result.rsplit_once("\nagentId: ").map_or(result, |(report, _)| report);
+    let result = split_at_agent_id(result).map_or(result, |(report, _)| report);
     if let Some((_, indented)) = result.split_once("The report follows:\n") {
         return indented.lines().map(|line| line.strip_prefix("  ").unwrap_or(line)).collect::<Vec<_>>().join("\n");
     }

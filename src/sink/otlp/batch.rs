@@ -61,8 +61,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn new(envelope: Arc<Envelope>, service: Name) -> Self {
-        Self { envelope, service, count: 0, packed: Vec::new() }
+    pub fn new(envelope: Arc<Envelope>, service: Name, expected_bytes: usize) -> Self {
+        Self { envelope, service, count: 0, packed: Vec::with_capacity(expected_bytes) }
     }
 
     pub fn len(&self) -> usize {
@@ -98,7 +98,7 @@ impl Batch {
     }
 
     fn part(&self, range: Range<usize>) -> Self {
-        let mut part = Self::new(self.envelope.clone(), self.service.clone());
+        let mut part = Self::new(self.envelope.clone(), self.service.clone(), 0);
         self.spans().take(range.end).skip(range.start).for_each(|span| part.push(&span));
         part
     }
