@@ -4,9 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::{Pipeline, note};
+use super::Pipeline;
+use super::scan::Walk;
 use crate::format::Layout;
-use crate::source::{Notifier, Reach};
+use crate::source::{FileId, Notifier, Reach};
 use crate::time::Time;
 
 /// How often the files that were written lately are polled, and for how long.
@@ -56,6 +57,9 @@ impl Follower {
         for path in &changes.paths {
             unsure |= !self.look_at(path, pipeline);
         }
+        for main in pipeline.shelf.take_unwatched() {
+            self.look_at_subagents(main, pipeline);
+        }
         if self.next_poll <= Instant::now() {
             self.poll(pipeline, now);
         }
@@ -89,7 +93,7 @@ impl Follower {
 
     /// A sweep's length is noisy on a busy machine, so the pause is also bounded by the number of files.
     fn longest_pause(&self, pipeline: &Pipeline) -> Duration {
-        let files = u32::try_from(pipeline.files.iter().count()).unwrap_or(u32::MAX);
+        let files = u32::try_from(pipeline.files.iter().count() + pipeline.shelf.files()).unwrap_or(u32::MAX);
         (Duration::from_micros(4) * files * self.pause_factor).max(MIN_SWEEP_PAUSE)
     }
 
@@ -103,19 +107,14 @@ impl Follower {
         }
         for (file, _) in pipeline.revisits.extract_if(.., |_, due| *due <= now).collect::<Vec<_>>() {
             // It may be waiting for a subagent's file that no notification told of.
-            if let Some(main) = pipeline.files.get(file).map(|main| main.path.clone()) {
-                let Pipeline { roots, files, tracer, reported, .. } = pipeline;
-                roots.walk_subagents(&main, &mut |found| {
-                    note(found, files, &mut tracer.tally, reported, &mut |folder| self.notifier.watch(folder))
-                });
-            }
+            self.look_at_subagents(file, pipeline);
             pipeline.files.enqueue(file);
         }
     }
 
     /// `false` if only a sweep can tell what the change means.
     fn look_at(&mut self, path: &Path, pipeline: &mut Pipeline) -> bool {
-        let Pipeline { roots, files, tracer, reported, .. } = pipeline;
+        let (roots, files) = (pipeline.roots.clone(), &mut pipeline.files);
         if let Some(known) =
             files.at_path(path).filter(|known| files.get(*known).is_some_and(|file| file.missing_since.is_none()))
         {
@@ -126,9 +125,18 @@ impl Follower {
         if roots.reach(path) == Reach::Outside {
             return !metadata.is_dir() && !matches!(Layout::of(path), Layout::Subagent { .. });
         }
-        roots.walk_below(path, &mut |found| {
-            note(found, files, &mut tracer.tally, reported, &mut |folder| self.notifier.watch(folder))
-        });
+        let mut walk = Walk::partial(|folder: &Path| self.notifier.watch(folder));
+        roots.walk_below(path, &mut |found| walk.note(found, pipeline));
         true
+    }
+
+    fn look_at_subagents(&mut self, main: FileId, pipeline: &mut Pipeline) {
+        let Some(main) = pipeline.files.get(main).map(|main| main.path.clone()) else { return };
+        // The subagents' folder may be still to come, in the one above it.
+        if let Some(above) = Layout::subagent_folder(&main).parent().filter(|above| above.is_dir()) {
+            self.notifier.watch(above);
+        }
+        let mut walk = Walk::partial(|folder: &Path| self.notifier.watch(folder));
+        pipeline.roots.clone().walk_subagents(&main, &mut |found| walk.note(found, pipeline));
     }
 }

@@ -47,6 +47,10 @@ impl Households {
         self.subagents.get(&(key, xxh3_64(id.as_bytes()))).copied()
     }
 
+    pub fn take_subagents(&mut self, key: Key, wanted: impl Fn(FileId) -> bool) -> Vec<FileId> {
+        self.subagents.extract_if((key, 0)..=(key, u64::MAX), |_, file| wanted(*file)).map(|(_, file)| file).collect()
+    }
+
     pub fn set_main(&mut self, key: Key, main: FileId) {
         self.mains.insert(key, main);
         self.orphans.remove(&key);
@@ -106,10 +110,9 @@ impl Pipeline {
         }
     }
 
-    fn queue_main(&mut self, id: FileId) {
+    pub(super) fn queue_main(&mut self, id: FileId) {
         let Some(file) = self.files.get(id).filter(|file| file.role != Role::Undecided) else { return };
-        if file.began.is_none() && file.position.offset == 0 && matches!(Layout::of(&file.path), Layout::Session { .. })
-        {
+        if file.began.is_none() && file.position.offset == 0 && file.is_session() {
             self.join_lineage(id);
         }
         self.files.enqueue(id);

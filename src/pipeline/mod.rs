@@ -6,6 +6,8 @@ mod follow;
 mod household;
 mod pipe;
 mod save;
+mod scan;
+mod shelf;
 mod silence;
 mod tally;
 mod tracer;
@@ -13,20 +15,21 @@ mod turn;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 pub use conversation::{Conversation, Key};
 pub use follow::Follower;
 use household::Households;
 pub use pipe::PipeInput;
+use shelf::Shelf;
 pub use tally::{LineCounts, Tally};
 pub use tracer::Harvest;
 use tracer::Tracer;
 
 use crate::content::Policy;
 use crate::format::Format;
-use crate::source::{FileId, Files, Found, Roots};
+use crate::source::{FileId, Files, Roots};
 use crate::state::Store;
 use crate::time::Time;
 
@@ -45,11 +48,14 @@ pub struct Options {
 /// Call [`Self::scan`], then [`Self::read_next`] until it has no more, taking the [`Self::harvest`] in between.
 /// A command that follows files lets a [`Follower`] keep it up to date; one that does not calls [`Self::finish`].
 pub struct Pipeline {
-    roots: Roots,
+    roots: Rc<Roots>,
     files: Files,
+    shelf: Shelf,
     tracer: Tracer,
     households: Households,
     since: Time,
+    /// When the state directory was first used, for a daemon.
+    first_start: Option<Time>,
     idle_timeout: Option<Duration>,
     /// No more input will come, so nothing is waited for.
     ending: bool,
@@ -64,17 +70,14 @@ pub struct Pipeline {
 impl Pipeline {
     /// Carries on from whatever `store` holds.
     pub fn new(roots: Roots, options: Options, store: Store) -> anyhow::Result<Self> {
-        let mut files = Files::default();
-        store.each_file(|id, file| {
-            let reach = roots.reach(&file.path);
-            files.restore(id, file, reach);
-        })?;
         let conversations = store.open_conversations()?;
         let mut tracer = Tracer::new(options.policy, options.format, store);
         tracer.conversations = conversations;
-        Ok(Self {
-            roots,
-            files,
+        let mut pipeline = Self {
+            roots: roots.into(),
+            files: Files::default(),
+            shelf: Shelf::default(),
+            first_start: None,
             tracer,
             households: Households::default(),
             since: options.since,
@@ -83,25 +86,14 @@ impl Pipeline {
             revisits: BTreeMap::new(),
             waiting: BTreeMap::new(),
             reported: BTreeSet::new(),
-        })
-    }
-
-    /// Looks at every file under the roots, and queues those with something new. `on_folder` gets each folder.
-    pub fn scan(&mut self, now: Time, mut on_folder: impl FnMut(&Path)) {
-        let was_idle = self.files.queue.is_empty();
-        self.files.begin_sweep();
-        self.roots
-            .walk(|found| note(found, &mut self.files, &mut self.tracer.tally, &mut self.reported, &mut on_folder));
-        self.files.end_sweep(now);
-        self.take_changes(now);
-        if was_idle {
-            self.files.sort_backlog();
-        }
+        };
+        pipeline.restore_files()?;
+        Ok(pipeline)
     }
 
     /// For a daemon: rotated parts that were written since its `first_start` are owed, wherever they are.
     pub fn follow_since(&mut self, first_start: Time) {
-        self.files.parts_since = Some(first_start);
+        (self.first_start, self.files.parts_since) = (Some(first_start), Some(first_start));
     }
 
     /// Marks what the first scan of a new state directory found.
@@ -138,23 +130,5 @@ impl Pipeline {
             self.shed()?;
         }
         Ok(())
-    }
-}
-
-fn note(
-    found: Found,
-    files: &mut Files,
-    tally: &mut Tally,
-    reported: &mut BTreeSet<u64>,
-    on_folder: &mut impl FnMut(&Path),
-) {
-    match found {
-        Found::File(path, metadata, reach) => files.observe(path, metadata, reach),
-        Found::Folder(folder) => on_folder(folder),
-        Found::Unreadable(path, cause) => {
-            if reported.insert(crate::source::path_hash(path)) {
-                tally.unreadable(path, cause);
-            }
-        }
     }
 }

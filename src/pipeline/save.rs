@@ -12,6 +12,9 @@ impl Pipeline {
     /// Keeps memory flat where nothing is saved: the records of ended conversations go to a temporary store.
     pub fn shed(&mut self) -> anyhow::Result<()> {
         self.files.unsaved.clear();
+        if self.ending {
+            self.discard_read_files();
+        }
         let idle = self.tracer.conversations.values().filter(|conversation| !conversation.is_open());
         if self.tracer.conversations.len() > MAX_IDLE_CONVERSATIONS && idle.count() > MAX_IDLE_CONVERSATIONS / 2 {
             self.save_where(&Outgoing::default(), Time::now(), |conversation| !conversation.is_open())?;
@@ -22,7 +25,9 @@ impl Pipeline {
     /// Moves read positions, open runs and the outbox in one transaction. If it fails, nothing is forgotten,
     /// and it can be tried again.
     pub fn save(&mut self, outgoing: &Outgoing, now: Time) -> anyhow::Result<()> {
-        self.save_where(outgoing, now, |_| true)
+        self.save_where(outgoing, now, |_| true)?;
+        self.shelve();
+        Ok(())
     }
 
     fn save_where(

@@ -55,6 +55,12 @@ impl Pipeline {
     /// Gives the next queued file a turn. `false` if there is none.
     pub fn read_next(&mut self, now: Time) -> bool {
         let Some(id) = self.files.dequeue() else { return false };
+        if self.files.get(id).is_some_and(|file| file.is_session()) && !self.shelf.is_awake(id) {
+            self.wake(id);
+            self.take_changes(now);
+            // Waking its subagents' files has queued it again.
+            self.files.withdraw(id);
+        }
         let mut turn = self.turn(Some(id), now);
         let read_all = self.drive(id, None, &mut turn)
             && turn.introduced.is_none_or(|key| self.read_subagents(key, None, &mut turn));
@@ -132,8 +138,8 @@ impl Pipeline {
     }
 
     fn give_up(&mut self, id: FileId, cause: &io::Error, turn: &Turn) -> Pause {
-        if let Some(file) = self.files.get(id).filter(|file| self.reported.insert(path_hash(&file.path))) {
-            self.tracer.tally.unreadable(&file.path, cause);
+        if let Some(path) = self.files.get(id).map(|file| file.path.clone()) {
+            self.report_unreadable(&path, cause);
         }
         self.revisit(turn, turn.now + RETRY_UNREADABLE);
         Pause::Exhausted

@@ -28,6 +28,10 @@ impl Pipeline {
 
     /// Each file's format, going by its first lines, or why it has none.
     pub fn survey(&mut self) -> Vec<(Box<Path>, &'static str)> {
+        for id in self.files.iter().map(|(id, _)| id).collect::<Vec<FileId>>() {
+            self.wake(id);
+        }
+        self.take_changes(Time::now());
         let files = self.files.iter().filter(|(_, file)| file.reach > Reach::Companion || file.role == Role::Subagent);
         let files: Vec<(FileId, Box<Path>, bool)> =
             files.map(|(id, file)| (id, file.path.clone(), file.modified < self.since)).collect();
@@ -46,7 +50,11 @@ impl Pipeline {
         &self.tracer.tally
     }
 
-    /// The files under the roots that are there now.
+    pub fn count_files(&self) -> usize {
+        self.files().count() + self.shelf.files()
+    }
+
+    /// The files under the roots that are there now, without shelved ones.
     pub fn files(&self) -> impl Iterator<Item = &TrackedFile> {
         self.files
             .iter()
@@ -56,12 +64,13 @@ impl Pipeline {
 
     /// The bytes that wait their turn. A last line that is still being written does not count.
     pub fn unread_bytes(&self) -> u64 {
-        let mains = self.files.queue.files().filter_map(|id| self.files.get(id));
-        let with_subagents = |main: &TrackedFile| {
+        let mains = self.files.queue.files().filter_map(|id| Some((id, self.files.get(id)?)));
+        let with_subagents = |(id, main): (FileId, &TrackedFile)| {
             let subagents = self.households.key_of(main).into_iter().flat_map(|key| self.households.subagents(key));
-            main.unread() + subagents.filter_map(|id| self.files.get(id)).map(TrackedFile::unread).sum::<u64>()
+            let awake: u64 = subagents.filter_map(|id| self.files.get(id)).map(TrackedFile::unread).sum();
+            main.unread() + awake + self.shelf.unread(id)
         };
-        mains.filter(|file| file.role != Role::Foreign).map(with_subagents).sum()
+        mains.filter(|(_, file)| file.role != Role::Foreign).map(with_subagents).sum()
     }
 
     /// When each open subagent began, leaving out history.

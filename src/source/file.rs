@@ -8,10 +8,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Reach;
-use crate::format::Bookmark;
+use crate::format::{Bookmark, Layout};
 use crate::time::Time;
 
 /// How many bytes each of a position's two hashes covers. JSON lines tend to begin and end alike.
@@ -149,6 +149,10 @@ impl TrackedFile {
         now != before
     }
 
+    pub fn is_session(&self) -> bool {
+        matches!(Layout::of(&self.path), Layout::Session { .. })
+    }
+
     pub fn unread(&self) -> u64 {
         if self.role == Role::Foreign { 0 } else { self.size.saturating_sub(self.position.offset) }
     }
@@ -162,6 +166,13 @@ impl TrackedFile {
     pub fn is_rotated(&self) -> bool {
         self.began.is_none() && self.family != path_hash(&self.path)
     }
+}
+
+/// A hash that changes whenever the file does.
+pub fn version_of(metadata: &Metadata) -> u64 {
+    let times = [metadata.ctime(), metadata.ctime_nsec(), metadata.mtime(), metadata.mtime_nsec()];
+    let seed = metadata.ino().rotate_left(32) ^ metadata.len();
+    xxh3_64_with_seed(times.map(i64::to_le_bytes).as_flattened(), seed)
 }
 
 pub fn path_hash(path: &Path) -> u64 {

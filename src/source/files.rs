@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::Reach;
 use super::family::Listing;
 use super::file::{FileId, Inode, Role, TrackedFile, path_hash};
 use super::queue::Queue;
+use super::{Reach, Roots};
 use crate::time::Time;
 
 /// The files that stay open, so that they can be read to their end after a rename or deletion.
@@ -50,14 +50,24 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn restore(&mut self, id: FileId, mut file: TrackedFile, reach: Reach) {
-        file.reach = if file.strayed { Reach::Walked } else { reach };
+    /// Keeps new files from taking the id of a saved one.
+    pub fn reserve_id(&mut self, id: FileId) {
+        self.last_id = self.last_id.max(id.0);
+    }
+
+    pub fn restore(&mut self, id: FileId, mut file: TrackedFile, roots: &Roots) {
+        file.reach = if file.strayed { Reach::Walked } else { roots.reach(&file.path) };
         if file.strayed && file.missing_since.is_none() {
             // Looking for it also finds the parts that were rotated after it.
             self.lost.insert(id);
         }
-        self.last_id = self.last_id.max(id.0);
         self.insert(id, file);
+    }
+
+    /// Drops a file from memory, and leaves its saved state as it is.
+    pub fn unload(&mut self, id: FileId) {
+        self.remove(id);
+        self.unsaved.remove(&id);
     }
 
     fn insert(&mut self, id: FileId, file: TrackedFile) {
@@ -98,7 +108,15 @@ impl Files {
     }
 
     pub fn at_path(&self, path: &Path) -> Option<FileId> {
-        self.by_path.get(&path_hash(path)).copied()
+        self.at_path_hash(path_hash(path))
+    }
+
+    pub fn at_path_hash(&self, hash: u64) -> Option<FileId> {
+        self.by_path.get(&hash).copied()
+    }
+
+    pub fn at_inode(&self, metadata: &Metadata) -> Option<FileId> {
+        self.by_inode.get(&Inode::of(metadata)).copied()
     }
 
     /// Notes what is at `path` now.
@@ -116,9 +134,10 @@ impl Files {
             }
         };
         let Some(file) = self.files.get_mut(&id) else { return };
+        let is_taken_up = file.reach == Reach::Outside && reach != Reach::Outside;
         (file.reach, file.sweep) = (file.reach.max(reach), self.sweep);
         let is_back = file.missing_since.take().is_some();
-        if file.refresh(metadata) || is_back {
+        if file.refresh(metadata) || is_back || is_taken_up {
             self.stirred.push(id);
         }
         if is_back {
@@ -279,6 +298,12 @@ impl Files {
     pub fn enqueue(&mut self, id: FileId) {
         if let Some(file) = self.files.get(&id) {
             self.queue.push(file.family, id, file.caught_up || file.size < 1 << 16 && self.sweep > 1);
+        }
+    }
+
+    pub fn withdraw(&mut self, id: FileId) {
+        if let Some(file) = self.files.get(&id) {
+            self.queue.withdraw(file.family, id);
         }
     }
 

@@ -33,6 +33,10 @@ impl Queue {
         self.waiting.insert((family, file));
     }
 
+    pub fn withdraw(&mut self, family: u64, file: FileId) {
+        self.waiting.remove(&(family, file));
+    }
+
     /// The next family's first file by `rank`.
     pub fn pop<Rank: Ord>(&mut self, rank: impl Fn(FileId) -> Rank) -> Option<FileId> {
         loop {

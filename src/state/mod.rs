@@ -69,12 +69,14 @@ impl Store {
         let mut statement = self.connection.prepare("SELECT id, state FROM files")?;
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next()? {
-            visit(
-                FileId(row.get(0)?),
-                serde_json::from_str(row.get_ref(1)?.as_str()?).context("a file's position is damaged")?,
-            );
+            visit(FileId(row.get(0)?), decode_file(row.get_ref(1)?.as_str()?)?);
         }
         Ok(())
+    }
+
+    pub fn file(&self, id: FileId) -> anyhow::Result<TrackedFile> {
+        let mut statement = self.connection.prepare_cached("SELECT state FROM files WHERE id = ?")?;
+        decode_file(&statement.query_row([id.0], |row| row.get::<_, String>(0))?)
     }
 
     pub fn conversation(&self, key: Key) -> anyhow::Result<Option<Box<Conversation>>> {
@@ -124,6 +126,10 @@ impl Store {
         self.connection.prepare("PRAGMA incremental_vacuum")?.query_map([], |_| Ok(()))?.try_for_each(|page| page)?;
         Ok(self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)
     }
+}
+
+fn decode_file(state: &str) -> anyhow::Result<TrackedFile> {
+    serde_json::from_str(state).context("a file's position is damaged")
 }
 
 fn save_conversation(transaction: &Transaction, key: i64, conversation: &Conversation, now: i64) -> anyhow::Result<()> {

@@ -11,6 +11,7 @@ mod limits;
 mod lines;
 mod released;
 mod replay;
+mod resting;
 mod rig;
 mod state;
 mod tailing;

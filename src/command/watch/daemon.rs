@@ -200,7 +200,7 @@ impl Daemon {
             outbox_spans,
             outbox_alerts,
             unread_bytes: self.pipeline.unread_bytes(),
-            files_watched: self.pipeline.files().count(),
+            files_watched: self.pipeline.count_files(),
         };
         metrics.update(&readings, now);
     }

@@ -61,6 +61,18 @@ impl<'a> Layout<'a> {
         path.with_extension("").join("subagents")
     }
 
+    /// Where the session's file is, for a subagent's file in its session's own folder.
+    pub fn main_of_subagent(path: &Path) -> Option<PathBuf> {
+        let Layout::Subagent { project, session: Some(session), .. } = Layout::of(path) else { return None };
+        Some(project.join(session).with_extension("jsonl"))
+    }
+
+    /// The same for a session's own folder, and for those in it.
+    pub fn main_of_folder(folder: &Path) -> Option<PathBuf> {
+        let is_own = |folder: &&Path| folder.file_name().and_then(|name| name.to_str()).is_some_and(is_uuid);
+        Some(folder.ancestors().take(4).find(is_own)?.with_extension("jsonl"))
+    }
+
     pub fn meta_file(subagent: &Path) -> PathBuf {
         subagent.with_extension("meta.json")
     }
