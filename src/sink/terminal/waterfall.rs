@@ -96,7 +96,7 @@ impl<'a> Sheet<'a> {
     fn new(outline: &'a Outline<'a>, view: &View, tight: bool) -> Self {
         let width = match view.width {
             ..MIN_WIDTH_FOR_BARS => 0,
-            ..=100 => view.width / 4 - 2,
+            MIN_WIDTH_FOR_BARS..=100 => view.width / 4 - 2,
             _ => view.width * 3 / 10,
         };
         let text_width = view.width - if width > 0 { width + 1 } else { 0 };

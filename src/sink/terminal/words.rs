@@ -14,10 +14,10 @@ pub fn duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
     match duration.as_millis() {
         millis @ ..1_000 => format!("{millis}ms"),
-        ..59_950 => format!("{:.1}s", duration.as_secs_f64()),
-        ..60_000 => "1m00s".to_owned(),
-        ..3_600_000 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        ..360_000_000 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        1_000..59_950 => format!("{:.1}s", duration.as_secs_f64()),
+        59_950..60_000 => "1m00s".to_owned(),
+        60_000..3_600_000 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        3_600_000..360_000_000 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
         _ => format!("{}d", seconds / 86_400),
     }
 }
@@ -25,8 +25,8 @@ pub fn duration(duration: Duration) -> String {
 pub fn amount(count: u64) -> String {
     match count {
         ..1_000 => count.to_string(),
-        ..9_950 => format!("{:.1}k", count as f64 / 1e3),
-        ..999_500 => format!("{:.0}k", count as f64 / 1e3),
+        1_000..9_950 => format!("{:.1}k", count as f64 / 1e3),
+        9_950..999_500 => format!("{:.0}k", count as f64 / 1e3),
         _ => format!("{:.1}M", count as f64 / 1e6),
     }
 }
