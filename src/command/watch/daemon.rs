@@ -74,6 +74,7 @@ impl Daemon {
 
     pub fn run_until(&mut self, stopping: &AtomicBool) -> anyhow::Result<()> {
         self.save()?;
+        self.tidy();
         while !stopping.load(Ordering::Relaxed) && !self.output_is_closed() {
             self.follower.refresh(&mut self.pipeline);
             self.work(false)?;
