@@ -8,7 +8,6 @@ use crate::receiver::Receiver;
 use crate::report;
 
 const ROUNDS: usize = 5;
-const LARGE_ROUNDS: usize = 3;
 
 #[derive(Clone, Copy)]
 pub enum Mode {
@@ -79,8 +78,12 @@ pub fn against_floor(kind: Kind, input: &Input) {
 
 pub fn at_ten_times(kind: Kind, small: &Input, large: &Input) {
     for mode in [Mode::Export, Mode::Watch] {
-        let (small, large): (Vec<Cost>, Vec<Cost>) =
-            (0..LARGE_ROUNDS).map(|_| (mode.measure(small), mode.measure(large))).unzip();
+        let measure = |input: &Input| {
+            // Some machines evict idle pages, and would have only the large input come from the disk.
+            input.floor();
+            mode.measure(input)
+        };
+        let (small, large): (Vec<Cost>, Vec<Cost>) = (0..ROUNDS).map(|_| (measure(small), measure(large))).unzip();
         let (small, large) = (typical(&small), typical(&large));
         let (time, memory) = (large.time.div_duration_f64(small.time), large.peak_megabytes / small.peak_megabytes);
         let result = format!("{time:.1}×, {memory:.2}× ({:.0} MB)", large.peak_megabytes);
