@@ -78,12 +78,8 @@ pub fn against_floor(kind: Kind, input: &Input) {
 
 pub fn at_ten_times(kind: Kind, small: &Input, large: &Input) {
     for mode in [Mode::Export, Mode::Watch] {
-        let measure = |input: &Input| {
-            // Some machines evict idle pages, and would have only the large input come from the disk.
-            input.floor();
-            mode.measure(input)
-        };
-        let (small, large): (Vec<Cost>, Vec<Cost>) = (0..ROUNDS).map(|_| (measure(small), measure(large))).unzip();
+        let (small, large): (Vec<Cost>, Vec<Cost>) =
+            (0..ROUNDS).map(|_| (mean_when_cached(mode, small, 10), mean_when_cached(mode, large, 1))).unzip();
         let (small, large) = (typical(&small), typical(&large));
         let (time, memory) = (large.time.div_duration_f64(small.time), large.peak_megabytes / small.peak_megabytes);
         let result = format!("{time:.1}×, {memory:.2}× ({:.0} MB)", large.peak_megabytes);
@@ -93,5 +89,16 @@ pub fn at_ten_times(kind: Kind, small: &Input, large: &Input) {
             "11×, 1.5×",
             "",
         );
+    }
+}
+
+/// One short run can slip between a machine's slow moments, which a long run cannot, so short ones are averaged.
+fn mean_when_cached(mode: Mode, input: &Input, runs: u32) -> Cost {
+    // Some machines evict idle pages, and would have only the large input come from the disk.
+    input.floor();
+    let costs: Vec<Cost> = (0..runs).map(|_| mode.measure(input)).collect();
+    Cost {
+        time: costs.iter().map(|cost| cost.time).sum::<Duration>() / runs,
+        peak_megabytes: costs.iter().map(|cost| cost.peak_megabytes).sum::<f64>() / f64::from(runs),
     }
 }
