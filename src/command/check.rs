@@ -27,7 +27,7 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
 
     let say = |topic: &str, finding: &str| writeln!(io::stdout(), "{topic:15}{}", printable(finding));
     let mut sound = true;
-    say("configuration:", &format!("ok; content: {}", input.options.policy.kinds))?;
+    say("configuration:", &format!("ok; content: {}", input.options.policy))?;
     for path in input.roots.missing() {
         say("input:", &format!("{} does not exist yet; watch would wait for it", path.display()))?;
     }

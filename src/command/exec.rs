@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
@@ -64,11 +64,13 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
         }
     };
     // Only now, so that the command inherits the signals that were ignored, as under nohup.
-    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2] {
+    for signal in [SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH] {
         signals.add_signal(signal)?;
     }
     let output = File::from(OwnedFd::from(child.stdout.take().context("the command has no output")?));
-    let chunks = pipe::pump(output, Some(pipe::standard_output()?), reading.stop.clone());
+    let tee = pipe::Tee::new(pipe::Unheard::ClosePipe)?;
+    let tee_failed = tee.failed.clone();
+    let chunks = pipe::pump(output, Some(tee), reading.stop.clone());
     let stop = reading.stop.clone();
     let supervisor = thread::spawn(move || supervise(child, signals, &stop));
 
@@ -90,7 +92,11 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
     for line in shipment.finish(Some(Instant::now() + DELIVERY_TIME)).summary {
         tracing::info!("{line}");
     }
-    Ok(if status.success() && subagent_failed { SUBAGENT_FAILED.into() } else { end_like(status) })
+    Ok(match status.success() {
+        true if tee_failed.load(Ordering::Relaxed) => ExitCode::FAILURE,
+        true if subagent_failed => SUBAGENT_FAILED.into(),
+        _ => end_like(status),
+    })
 }
 
 /// Passes signals on until the command ends, and then sets `ended`.

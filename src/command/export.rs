@@ -1,20 +1,21 @@
 //! `tailspan export`: reads to the end, delivers, and says what it did.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::once::Reading;
+use super::overlap;
 use super::shipment::{SUBAGENT_FAILED, Shipment};
 use crate::config::{Environment, ExportArgs, LogFormat, Misuse};
 use crate::log::printable;
+use crate::sink::Destinations;
 use crate::sink::direct::Overflow;
-use crate::sink::otlp::FileWriter;
 use crate::sink::spill::Spill;
-use crate::source::{Reach, Roots, pipe};
+use crate::source::pipe;
 
 pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
     let ExportArgs { paths, delivery, common, .. } = arguments;
@@ -22,9 +23,12 @@ pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<
     check_streams(arguments, output)?;
     let input = arguments.selection.input(paths, output.as_slice(), common, environment)?;
     let named_format = input.options.format;
+    // A mistyped path must not cost the output of an earlier export.
+    let append = input.roots.missing().count() == paths.len();
     let mut reading = Reading::new(input)?;
     let overflow = if reading.has_pipes() { Overflow::WaitOrKeep } else { Overflow::Wait };
-    let (destinations, packer) = (delivery.destinations(environment)?, delivery.packer(common, true, environment)?);
+    let destinations = Destinations { append, ..delivery.destinations(environment)? };
+    let packer = delivery.packer(common, true, environment)?;
     let spill = Spill::undelivered(&arguments.state.path(environment));
     let mut shipment = Shipment::new(&destinations, packer, spill, overflow, arguments.run.clone())?;
     if reading.has_pipes() {
@@ -35,8 +39,14 @@ pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<
         }
     }
 
-    let tee = arguments.tee.then(pipe::standard_output).transpose()?;
-    let mut all_read = reading.read_all(tee, |harvest, flow| shipment.take(harvest, flow))?;
+    let tee = arguments.tee.then(|| pipe::Tee::new(pipe::Unheard::ReadOn)).transpose()?;
+    let mut owes_warning = common.filters_content();
+    let mut all_read = reading.read_all(tee, |harvest, flow| {
+        if !harvest.requests.is_empty() && std::mem::take(&mut owes_warning) {
+            tracing::warn!("OTLP input is sent on unchanged; --content and --redact apply only to agents' own events");
+        }
+        shipment.take(harvest, flow)
+    })?;
     reading.stop.store(true, Ordering::Relaxed);
     if all_read && shipment.spans == 0 {
         all_read = false;
@@ -74,19 +84,7 @@ fn check_streams(arguments: &ExportArgs, output: Option<&Path>) -> Result<(), Mi
         Some(output) if arguments.tee && output == Path::new("-") => {
             "--tee and --output - cannot share standard output"
         }
-        Some(output) if is_input(output, &arguments.paths) => "--output would overwrite an input",
-        _ => return Ok(()),
+        _ => return overlap::check(output, &arguments.paths),
     };
     Err(Misuse(problem.into()))
-}
-
-/// The spans of an earlier export may lie in a folder that is read, and are no input unless they are named.
-fn is_input(output: &Path, paths: &[PathBuf]) -> bool {
-    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let paths: Vec<PathBuf> = paths.iter().map(|path| real(path)).collect();
-    match Roots::new(&paths, &[], &[]).ok().filter(|_| output.is_file()).map(|roots| roots.reach(&real(output))) {
-        Some(Reach::Named) => true,
-        Some(Reach::Walked | Reach::Companion) => !FileWriter::could_have_written(output),
-        Some(Reach::Outside) | None => false,
-    }
 }

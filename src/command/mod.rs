@@ -4,6 +4,7 @@ mod check;
 mod exec;
 mod export;
 mod once;
+mod overlap;
 mod shipment;
 mod show;
 mod status;

@@ -1,10 +1,9 @@
 //! Reads an input once, to its end, for the commands that keep no state.
 
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -37,7 +36,7 @@ pub struct Reading {
     pub pipeline: Pipeline,
     pipes: Vec<PathBuf>,
     names: String,
-    /// Set to stop reading pipes as soon as they are dry.
+    /// Set to stop reading pipes once they fall silent.
     pub stop: Arc<AtomicBool>,
     /// An input was missing or gave nothing. Each has been reported.
     failed: bool,
@@ -56,12 +55,13 @@ impl Reading {
         !self.pipes.is_empty()
     }
 
-    /// Hands all spans of the input to `take`, after copying pipes to `tee`. Gives whether all of it could be read.
+    /// Hands all spans of the input to `take`, after copying pipes to `tee`. Gives whether all was read and copied.
     pub fn read_all(
         &mut self,
-        mut tee: Option<File>,
+        mut tee: Option<pipe::Tee>,
         mut take: impl FnMut(Harvest, Flow) -> anyhow::Result<()>,
     ) -> anyhow::Result<bool> {
+        let tee_failed = tee.as_ref().map(|tee| tee.failed.clone()).unwrap_or_default();
         for path in self.pipeline.roots().missing() {
             tracing::error!("{} does not exist; name a file, a folder or a quoted glob", path.display());
             self.failed = true;
@@ -93,7 +93,7 @@ impl Reading {
         })?;
         progress.inspect(ProgressBar::finish_and_clear);
         self.report();
-        Ok(!self.failed && self.pipeline.tally().unreadable == 0)
+        Ok(!self.failed && !tee_failed.load(Ordering::Relaxed) && self.pipeline.tally().unreadable == 0)
     }
 
     pub fn read_pipe(

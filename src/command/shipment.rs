@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +9,7 @@ use super::once::Flow;
 use crate::attribute::Attribute;
 use crate::config::Misuse;
 use crate::event::Ending;
-use crate::log::counted;
+use crate::log::{counted, shell_word};
 use crate::pipeline::Harvest;
 use crate::sink::direct::{Direct, Overflow, Receipt};
 use crate::sink::otlp::Payload;
@@ -166,6 +165,7 @@ fn report_failure(receipt: &Receipt, spill: &Spill) {
         LaneName::Endpoint if receipt.lost > 0 && !receipt.blocked => {
             ". Start a receiver there, name another with --endpoint, or write a file with --output"
         }
+        LaneName::Webhook if receipt.lost + receipt.kept == 0 => ". An alert that is refused is dropped",
         LaneName::Webhook => ". Such alerts are dropped; only `tailspan watch` keeps them to try again",
         _ => "",
     };
@@ -177,11 +177,4 @@ fn report_failure(receipt: &Receipt, spill: &Spill) {
             shell_word(spill.path())
         );
     }
-}
-
-/// A path as a shell takes it. The default state directory of macOS has a space in it.
-fn shell_word(path: &Path) -> String {
-    let word = path.display().to_string();
-    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    if is_plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

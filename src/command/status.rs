@@ -9,7 +9,7 @@ use anyhow::Context;
 use serde::Serialize;
 
 use crate::config::{Environment, StatusArgs};
-use crate::log::{counted, printable};
+use crate::log::{counted, printable, shell_word};
 use crate::sink::LaneName;
 use crate::sink::durable::{LAST_ERROR, LAST_ERROR_TIME};
 use crate::sink::spill::Spill;
@@ -100,8 +100,8 @@ impl Status {
     }
 
     fn lines(&self, set_aside: &Path, undelivered: PathBuf) -> Vec<String> {
-        let resend = |count: u64, path: &Path| {
-            if count > 0 { format!("; to send: tailspan export {}", path.display()) } else { String::new() }
+        let resend = |count: u64, files: String| {
+            if count > 0 { format!("; to send: tailspan export {files}") } else { String::new() }
         };
         let error =
             self.last_error.as_ref().zip(self.last_error_time.as_ref()).map(|(error, time)| format!("{time} {error}"));
@@ -141,12 +141,12 @@ impl Status {
             format!(
                 "set aside:    {}{}",
                 counted(self.set_aside_spans, "span"),
-                resend(self.set_aside_spans, set_aside)
+                resend(self.set_aside_spans, shell_word(set_aside))
             ),
             format!(
                 "left by exec: {}{}",
                 counted(self.undelivered_files, "file"),
-                resend(self.undelivered_files, &undelivered.join("*"))
+                resend(self.undelivered_files, shell_word(&undelivered) + "/*")
             ),
             format!("last error:   {}", error.as_deref().unwrap_or("none")),
         ]);

@@ -28,14 +28,20 @@ pub fn parse(environment: &Environment) -> Result<Command, Misuse> {
 
     let arguments_of_command: Vec<Arg> =
         cli.find_subcommand(name).into_iter().flat_map(|command| command.get_arguments()).cloned().collect();
+    let is_flagged = |key: &str| flags.value_source(key) == Some(clap::parser::ValueSource::CommandLine);
     let mut problems = Vec::new();
     for argument in arguments_of_command.iter().filter(|argument| is_setting(argument)) {
         let key = argument.get_id().as_str();
-        let is_flagged = flags.value_source(key) == Some(clap::parser::ValueSource::CommandLine);
-        let setting = own_variable(argument, environment)
-            .or_else(|| standard_variable(key, environment))
-            .or_else(|| file.get(key).cloned());
-        let Some((values, source)) = setting.filter(|_| !is_flagged) else { continue };
+        // Asking for a pattern also beats a `no_redact` of lower rank.
+        let is_no_redact = key == "no_redact";
+        if is_flagged(key) || is_no_redact && is_flagged("redact") {
+            continue;
+        }
+        let setting =
+            own_variable(argument, environment).or_else(|| standard_variable(key, environment)).or_else(|| {
+                file.get(key).cloned().filter(|_| !is_no_redact || environment.get("TAILSPAN_REDACT").is_none())
+            });
+        let Some((values, source)) = setting else { continue };
         match checked(argument, values) {
             Ok(mut values) => {
                 if argument.get_value_hint() == ValueHint::AnyPath {
@@ -59,7 +65,7 @@ pub fn command() -> clap::Command {
 }
 
 /// No shell expands the `~` of a path in a file or in a service's variables.
-fn from_home(path: &str, environment: &Environment) -> String {
+pub fn from_home(path: &str, environment: &Environment) -> String {
     match path.strip_prefix("~/").zip(environment.home()) {
         Some((rest, home)) => home.join(rest).to_string_lossy().into_owned(),
         None => path.to_owned(),
@@ -167,7 +173,7 @@ fn standard_variable(key: &str, environment: &Environment) -> Option<Setting> {
     let (name, value) = names.into_iter().find_map(|name| Some((name, environment.get(name)?.trim())))?;
     let values = match key {
         "header" => pairs(value),
-        "timeout" => vec![format!("{value}ms")],
+        "timeout" if value.parse::<u64>().is_ok() => vec![format!("{value}ms")],
         "protocol" | "compression" => vec![value.to_ascii_lowercase()],
         _ => vec![value.to_owned()],
     };

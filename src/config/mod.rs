@@ -6,8 +6,10 @@ mod layers;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
+
+use globset::Glob;
 
 pub use cli::{CheckArgs, Command, ExecArgs, ExportArgs, LogFormat, ShowArgs, StatusArgs, WatchArgs};
 use cli::{Common, Selection, StateDir};
@@ -60,6 +62,10 @@ impl Environment {
 }
 
 impl Common {
+    pub fn filters_content(&self) -> bool {
+        self.content.is_some() || !self.redact.is_empty()
+    }
+
     /// What the pipeline needs, for a command that reads no files.
     pub fn options(&self, environment: &Environment) -> Result<Options, Misuse> {
         let variables = environment.0.iter().map(|(name, value)| (&**name, &**value));
@@ -107,12 +113,20 @@ impl Selection {
         };
         let since = since.map(|since| Time::now() - since).unwrap_or_default();
         let files: Vec<PathBuf> = paths.iter().filter(|path| !crate::source::pipe::is_pipe(path)).cloned().collect();
+        let excluded = self.exclude.iter().map(|glob| plain(glob, environment)).collect::<Result<Vec<_>, _>>()?;
         Ok(Input {
-            roots: Roots::new(&files, &self.exclude, own)?,
+            roots: Roots::new(&files, &excluded, own)?,
             paths,
             options: Options { since, ..common.options(environment)? },
         })
     }
+}
+
+/// A pattern as paths are compared with it: `~` expanded, and with no `./` or final `/`.
+fn plain(glob: &Glob, environment: &Environment) -> Result<Glob, Misuse> {
+    let path = PathBuf::from(layers::from_home(glob.glob(), environment));
+    let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
+    Glob::new(&path.to_string_lossy()).map_err(|error| Misuse(format!("--exclude: {error}")))
 }
 
 impl StateDir {

@@ -114,6 +114,10 @@ impl Kinds {
     fn contains(self, kind: Kind) -> bool {
         self.0 & 1 << kind as u8 != 0
     }
+
+    pub fn covers(self, other: Self) -> bool {
+        other.0 & !self.0 == 0
+    }
 }
 
 impl Default for Kinds {
@@ -148,6 +152,12 @@ impl fmt::Display for Kinds {
 pub struct Policy {
     pub kinds: Kinds,
     pub redactor: Redactor,
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.kinds, if self.redactor.is_off() { " (not redacted)" } else { "" })
+    }
 }
 
 impl Policy {

@@ -10,7 +10,7 @@ const SECRET_SUFFIXES: [&str; 4] = ["_TOKEN", "_KEY", "_SECRET", "_PASSWORD"];
 
 /// Where a shape has a group, only the group is secret. Each opens with a literal, which keeps the scan fast.
 /// `\<` stands for the start of a word.
-const SHAPES: [&str; 16] = [
+const SHAPES: [&str; 17] = [
     r"sk-(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{12,}",
     r"\<sk-[A-Za-z0-9_-]{20,}",
     r"\<[sr]k_(?:live|test)_[A-Za-z0-9]{16,}",
@@ -20,7 +20,8 @@ const SHAPES: [&str; 16] = [
     r"\<(?:AKIA|ASIA)[A-Z0-9]{16}",
     r#"(?:aws_secret_access_key|AWS_SECRET_ACCESS_KEY)["']? ?[=:] ?["']?([A-Za-z0-9/+]{40})"#,
     r"AIza[A-Za-z0-9_-]{35}",
-    r"xox[a-z]-[A-Za-z0-9-]{10,}",
+    r"ya29\.[A-Za-z0-9._-]{20,}",
+    r"(?:xox[a-z]|xapp-[0-9])-[A-Za-z0-9-]{10,}",
     r"hooks\.slack\.com/services/([A-Za-z0-9/]{20,})",
     r"\<(?:hf|npm)_[A-Za-z0-9]{30,}",
     r"eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*",
@@ -53,6 +54,10 @@ impl Redactor {
         let shapes = SHAPES.iter().map(|shape| shape.replace(r"\<", r"(?-u:\b)"));
         let alternatives: Vec<String> = secrets.into_iter().map(regex::escape).chain(shapes).collect();
         Ok(Self { built_in: Some(Regex::new(&alternatives.join("|"))?), added })
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.built_in.is_none()
     }
 
     pub fn apply<'a>(&self, text: &'a str) -> Cow<'a, str> {

@@ -166,7 +166,7 @@ impl Lane {
                 (count.min(*rejected), Some(format!("{shown} rejected {rejected} of {count} {unit}: {why}")))
             }
             Reply::Refused { why } if self.name == LaneName::Webhook => {
-                (count, Some(format!("{shown} refused an alert: {why}")))
+                (count, Some(format!("{shown} refused an alert, which is dropped: {why}")))
             }
             Reply::Refused { why } => {
                 health.set_aside += count;

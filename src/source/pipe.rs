@@ -8,25 +8,68 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const CHUNK_BYTES: usize = 64 << 10;
 const MAX_CHUNKS: usize = 128;
 const STOP_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+/// How long a pipe may be silent after `stop`. A command's children can still be writing, or hold it open for ever.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long a pipe is read after its reader has gone, so that a run that was written whole is traced whole.
+const DRAIN_TIME: Duration = Duration::from_millis(100);
 
-/// Gives the pipe's bytes as they come, after writing them to `copy`. It ends at the end of the pipe, when
-/// `copy` is closed, or once `stop` is set and the pipe is dry: a writer's children may hold it open for ever.
-pub fn pump(mut pipe: File, mut copy: Option<File>, stop: Arc<AtomicBool>) -> Receiver<io::Result<Vec<u8>>> {
+/// What follows when nobody reads standard output any more.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unheard {
+    ReadOn,
+    /// The writer learns of it, as it would without us.
+    ClosePipe,
+}
+
+/// Passes a pipe's bytes on to standard output.
+pub struct Tee {
+    output: Option<File>,
+    unheard: Unheard,
+    close_at: Option<Instant>,
+    /// Set when bytes that were still wanted could not be written. That has been reported.
+    pub failed: Arc<AtomicBool>,
+}
+
+impl Tee {
+    pub fn new(unheard: Unheard) -> io::Result<Self> {
+        Ok(Self { output: Some(standard_output()?), unheard, close_at: None, failed: Arc::default() })
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        let Some(Err(error)) = self.output.as_mut().map(|output| write_all(output, bytes)) else { return };
+        self.output = None;
+        if error.kind() != io::ErrorKind::BrokenPipe {
+            tracing::error!("cannot write to standard output: {error}; the rest is traced, but not passed on");
+            self.failed.store(true, Ordering::Relaxed);
+        } else if self.unheard == Unheard::ClosePipe {
+            self.close_at = Some(Instant::now() + DRAIN_TIME);
+        }
+    }
+
+    fn closes_pipe(&self) -> bool {
+        self.close_at.is_some_and(|time| time <= Instant::now())
+    }
+}
+
+/// Gives the pipe's bytes as they come, after writing them to `tee`. It ends at the end of the pipe, or once `stop`
+/// is set and the pipe stays silent.
+pub fn pump(mut pipe: File, mut tee: Option<Tee>, stop: Arc<AtomicBool>) -> Receiver<io::Result<Vec<u8>>> {
     let (chunks, receiver) = sync_channel(MAX_CHUNKS);
     thread::spawn(move || {
-        let mut buffer = vec![0; CHUNK_BYTES];
-        loop {
+        let (mut buffer, mut silent_since) = (vec![0; CHUNK_BYTES], None);
+        while !tee.as_ref().is_some_and(Tee::closes_pipe) {
             let stopping = stop.load(Ordering::Relaxed);
             match poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&STOP_CHECK)) {
-                Ok(0) if stopping => return,
+                Ok(0) if stopping && silent_since.get_or_insert_with(Instant::now).elapsed() >= LAST_WORDS => return,
                 Ok(0) | Err(rustix::io::Errno::INTR) => continue,
-                _ => {}
+                _ => silent_since = None,
             }
             let chunk = match pipe.read(&mut buffer) {
                 Ok(0) => return,
@@ -36,9 +79,11 @@ pub fn pump(mut pipe: File, mut copy: Option<File>, stop: Arc<AtomicBool>) -> Re
                 }
                 Err(error) => return drop(chunks.send(Err(error))),
             };
-            let copied = copy.as_mut().is_none_or(|copy| write_all(copy, chunk).is_ok());
+            if let Some(tee) = &mut tee {
+                tee.write(chunk);
+            }
             // The agent's output goes on even if tracing has stopped.
-            if chunks.send(Ok(chunk.to_vec())).is_err() && copy.is_none() || !copied {
+            if chunks.send(Ok(chunk.to_vec())).is_err() && tee.is_none() {
                 return;
             }
         }

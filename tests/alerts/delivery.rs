@@ -157,7 +157,7 @@ fn an_alert_that_is_refused_does_not_block_the_next() {
     daemon.wait_for("alerts_refused_total", 1);
     let log = daemon.stop();
     assert_eq!(calls(&site), [1]);
-    assert!(log.contains("the alert webhook refused an alert: HTTP 400"), "{log}");
+    assert!(log.contains("the alert webhook refused an alert, which is dropped: HTTP 400"), "{log}");
 }
 
 #[test]

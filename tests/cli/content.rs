@@ -105,8 +105,20 @@ fn without_content_an_alert_has_no_words_either() {
 fn credentials_of_well_known_shapes_are_redacted_everywhere() {
     // Put together here, so that no scanner takes this file for a leak.
     let filler = "Zq7Zq7Zq7Zq7Zq7Zq7Zq7Zq7Zq7Zq7Zq7Zq7Zq7Z";
-    let prefixes =
-        ["sk-ant-api03-", "sk-proj-", "sk-", "sk_live_", "ghp_", "github_pat_", "glpat-", "xoxb-", "hf_", "npm_"];
+    let prefixes = [
+        "sk-ant-api03-",
+        "sk-proj-",
+        "sk-",
+        "sk_live_",
+        "ghp_",
+        "github_pat_",
+        "glpat-",
+        "xoxb-",
+        "xapp-1-",
+        "ya29.",
+        "hf_",
+        "npm_",
+    ];
     let mut secrets: Vec<(String, &str)> = prefixes.map(|prefix| (format!("{prefix}{filler}"), "[REDACTED]")).into();
     secrets.extend([
         (format!("AKIA{}", &filler[..16].to_uppercase()), "[REDACTED]"),
@@ -146,6 +158,29 @@ fn secret_variables_and_added_patterns_are_redacted_unless_that_is_turned_off() 
     let arguments = json!({"command": format!("TOOL-INPUT {masked}")});
     assert_eq!(forest.call("a").text(ARGUMENTS).unwrap(), arguments.to_string());
     assert_eq!(export("--no-redact").root().blocks("text"), [format!("TEXT {words}")]);
+}
+
+#[test]
+fn a_pattern_beats_no_redact_of_a_lower_rank() {
+    let scratch = Scratch::new();
+    scratch.write("run.jsonl", every_kind("TICKET-1"));
+    scratch.write("off.toml", "no_redact = true");
+    let leaks = |flags: &[&str], variables: &[(&str, &str)]| {
+        let mut command = scratch.tailspan(["export", "run.jsonl", "-o", "-", "--config", "off.toml"]);
+        run(command.args(flags).envs(variables.iter().copied())).expect_code(0).stdout.contains("TICKET")
+    };
+    assert!(!leaks(&["--redact=TICKET"], &[("TAILSPAN_NO_REDACT", "1")]));
+    assert!(!leaks(&[], &[("TAILSPAN_REDACT", "TICKET")]));
+    assert!(leaks(&["--no-redact"], &[("TAILSPAN_REDACT", "TICKET")]));
+    let check = run(&mut scratch.tailspan(["check", "run.jsonl", "-o", "-", "--config", "off.toml"]));
+    assert!(check.stdout.contains("(not redacted)"), "{}", check.stdout);
+}
+
+#[test]
+fn filters_are_said_not_to_reach_otlp_input() {
+    let otlp = export_bytes(every_kind("words"), &[]).stdout;
+    let warns = |flags: &[&str]| export_bytes(&otlp, flags).expect_code(0).stderr.contains("sent on unchanged");
+    assert_eq!([warns(&["--content=none"]), warns(&["--redact=words"]), warns(&[])], [true, true, false]);
 }
 
 #[test]

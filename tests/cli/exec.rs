@@ -68,7 +68,14 @@ fn the_command_gets_its_arguments_and_is_asked_for_subagent_text() {
 
 #[test]
 fn signals_reach_the_command_and_its_last_lines_are_traced() {
-    for (signal, name) in [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::HUP, "HUP"), (Signal::USR1, "USR1")] {
+    for (signal, name) in [
+        (Signal::TERM, "TERM"),
+        (Signal::INT, "INT"),
+        (Signal::HUP, "HUP"),
+        (Signal::USR1, "USR1"),
+        (Signal::ALARM, "ALRM"),
+        (Signal::WINCH, "WINCH"),
+    ] {
         let scratch = with_run(stream([init(), answer("Stopping"), result()]));
         let script = format!("trap 'cat run.jsonl; exit 9' {name}; echo ready; while :; do sleep 0.05; done");
         let mut child = process::start(&mut exec(&scratch, &TO_FILE, &script));
@@ -107,6 +114,26 @@ fn a_process_that_the_command_leaves_behind_does_not_hold_exec() {
     process::expect_output(&mut child, &recorded("nested"));
     wait_until("exec ends", || child.try_wait().unwrap().is_some());
     assert_eq!(written(&scratch).root().outcome(), Some("ok"));
+}
+
+#[test]
+fn output_that_comes_just_after_the_commands_end_is_passed_on_and_traced() {
+    let scratch = with_run(recorded("nested"));
+    let outcome = run(&mut exec(&scratch, &TO_FILE, "(sleep 0.3; cat run.jsonl) &")).expect_code(0);
+    assert!(outcome.stdout == recorded("nested"));
+    assert_eq!(written(&scratch).root().outcome(), Some("ok"));
+}
+
+#[test]
+fn output_that_cannot_be_written_is_an_error_and_the_trace_is_whole() {
+    for arguments in [["exec", "-o", "spans.jsonl", "--", "cat"], ["export", "-o", "spans.jsonl", "--tee", "-"]] {
+        let scratch = with_run(recorded("showcase"));
+        let mut command = scratch.tailspan(arguments);
+        command.stdin(fs::File::open(scratch.path("run.jsonl")).unwrap());
+        let outcome = run(command.stdout(fs::File::create("/dev/full").unwrap())).expect_code(1);
+        assert_says(&outcome.stderr, "cannot write to standard output: No space left");
+        assert_eq!(spans::by_id(written(&scratch).0), spans::by_id(support::export(&support::stream("showcase"), &[])));
+    }
 }
 
 #[test]

@@ -65,6 +65,12 @@ fn an_output_that_would_destroy_an_input_or_cannot_be_written_is_refused() {
     ] {
         assert_says(&run(&mut scratch.tailspan(["export", input, "-o", output])).expect_code(2).stderr, cause);
     }
+    let mut piped = scratch.tailspan(["export", "-", "-o", "logs/run.jsonl"]);
+    piped.stdin(File::open(scratch.path("logs/run.jsonl")).unwrap());
+    for command in [&mut piped, &mut scratch.tailspan(["watch", "logs", "-o", "logs/run.jsonl"])] {
+        assert_says(&run(command).expect_code(2).stderr, "would overwrite");
+    }
+    run(&mut scratch.tailspan(["export", "mistyped", "-o", "logs/run.jsonl"])).expect_code(1);
     assert_eq!(fs::read_to_string(scratch.path("logs/run.jsonl")).unwrap(), recorded("nested"));
 }
 
@@ -108,6 +114,11 @@ fn old_and_excluded_files_are_passed_over() {
         [runs(&["--exclude", "private"]), runs(&["--exclude", "**/private/*", "--exclude", "o*.jsonl"])],
         [2, 1]
     );
+    for written in ["private/", "./logs/private", "logs//private/./", "~/logs/private"] {
+        let mut command = scratch.tailspan(["export", "-o", "-", "logs", "--exclude", written]);
+        let outcome = run(command.env("HOME", scratch.path("").canonicalize().unwrap())).expect_code(0);
+        assert_eq!(Forest::of_output(&outcome).roots().len(), 2, "{written}");
+    }
     let nothing = export(&["--since", "2d", "--exclude", "{new,run}.jsonl"]).expect_code(1);
     assert_says(&nothing.stderr, "try a longer --since");
 }
@@ -162,6 +173,16 @@ fn standard_input_is_passed_on_and_exported_while_it_is_open() {
     let outcome = process::finish(child).expect_code(0);
     assert_eq!(outcome.stdout, "");
     assert_says(&outcome.stderr, "Sent 4 spans");
+}
+
+#[test]
+fn standard_input_is_exported_whole_though_its_reader_has_gone() {
+    let (scratch, (reader, writer)) = (Scratch::new(), std::io::pipe().unwrap());
+    drop(reader);
+    let mut command = scratch.tailspan(["export", "-", "--tee", "-o", "spans.jsonl"]);
+    run(command.stdin(File::open(support::stream("showcase")).unwrap()).stdout(writer)).expect_code(0);
+    let written = spans::from_lines(&fs::read_to_string(scratch.path("spans.jsonl")).unwrap());
+    assert_eq!(spans::by_id(written), spans::by_id(support::export(&support::stream("showcase"), &[])));
 }
 
 #[test]

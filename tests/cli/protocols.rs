@@ -72,7 +72,7 @@ fn the_standard_variables_work() {
             ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/json"),
             ("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Basic%20YQ==, x-list=a%2Cb"),
             ("OTEL_EXPORTER_OTLP_COMPRESSION", compression),
-            ("OTEL_EXPORTER_OTLP_TIMEOUT", "60000"),
+            ("OTEL_EXPORTER_OTLP_TIMEOUT", if compression == "gzip" { "60000" } else { "1m" }),
             ("OTEL_SERVICE_NAME", "reviewer"),
             ("OTEL_RESOURCE_ATTRIBUTES", "service.name=other,team=tax%20rules,stage=ci"),
         ];

@@ -172,3 +172,10 @@ fn standard_input_is_followed_to_its_end() {
     assert!(follower.child.wait().unwrap().success());
     follower.wait_for("out", "✗ Explore [incomplete] Look");
 }
+
+#[test]
+fn an_id_that_no_run_of_a_pipe_has_is_an_error() {
+    let (scratch, input) = (Scratch::new(), File::open(crate::support::stream("nested")).unwrap());
+    let outcome = crate::support::run(scratch.tailspan(["show", "--follow", "--run", "ffff", "-"]).stdin(input));
+    assert_has(&outcome.expect_code(1).stderr, &["no run's trace id starts with ffff"]);
+}

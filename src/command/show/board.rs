@@ -40,7 +40,7 @@ struct Backlog {
 }
 
 pub struct Board<'a> {
-    arguments: &'a ShowArgs,
+    pub arguments: &'a ShowArgs,
     pub screen: Screen,
     runs: BTreeMap<u128, OpenRun>,
     /// Set while the backlog is being read.
@@ -51,6 +51,7 @@ pub struct Board<'a> {
     previewed: Option<u64>,
     next_update: Instant,
     after_tree: bool,
+    /// Of those that `--run` lets through.
     pub runs_ended: u64,
 }
 
@@ -91,8 +92,8 @@ impl<'a> Board<'a> {
         for span in harvest.history.into_iter().chain(harvest.spans) {
             let (trace, end) = (span.trace, span.is_root().then_some(span.end));
             self.previewed = None;
-            self.runs_ended += u64::from(end.is_some());
             if self.has_id(&span) {
+                self.runs_ended += u64::from(end.is_some());
                 self.runs.entry(trace).or_default().finished.push(span);
             }
             if let Some(end) = end

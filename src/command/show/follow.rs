@@ -90,7 +90,7 @@ fn catch_up(
     Ok(board.take(pipeline.harvest())?)
 }
 
-/// Ctrl-C reaches the agent too, so the pipe is read until it is dry.
+/// Ctrl-C reaches the agent too, so the pipe is read until it ends or falls silent.
 fn follow_pipe(
     path: &Path,
     pipeline: &mut Pipeline,
@@ -120,7 +120,7 @@ fn follow_pipe(
     board.close(pipeline)?;
     match input.bookmark.format {
         _ if board.runs_ended > 0 || stop.load(Ordering::Relaxed) => Ok(ExitCode::SUCCESS),
-        Some(_) => anyhow::bail!(super::NO_RUN),
+        Some(_) => anyhow::bail!(board.arguments.run.as_deref().map_or(super::NO_RUN.into(), super::no_such_run)),
         None => anyhow::bail!("no agent events in {}: {}. {HOW_TO_PRODUCE}", name.display(), input.bookmark.unread),
     }
 }

@@ -52,7 +52,7 @@ pub fn run(arguments: &ShowArgs, environment: &Environment) -> anyhow::Result<Ex
             false
         }
         Some(id) if picked.runs_with_id == 0 => {
-            tracing::error!("no run's trace id starts with {id}; without --run, `tailspan show` gives the ids");
+            tracing::error!("{}", no_such_run(id));
             false
         }
         Some(id) if picked.listings.len() > 1 => {
@@ -90,6 +90,10 @@ fn draw(spans: &[Span], screen: &mut Screen) -> io::Result<()> {
     let Some(outline) = Outline::finished(spans) else { return Ok(()) };
     screen.separate()?;
     screen.print(terminal::waterfall(&outline, &screen.view()))
+}
+
+fn no_such_run(id: &str) -> String {
+    format!("no run's trace id starts with {id}; without --run, `tailspan show` gives the ids")
 }
 
 fn report_ambiguity(id: &str, runs: &[Listing]) {

@@ -15,6 +15,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::config::{Environment, Input, Misuse, WatchArgs};
+use crate::content::Kinds;
 use crate::pipeline::{Follower, Pipeline};
 use crate::sink::Courier;
 use crate::sink::admin::{self, Pulse};
@@ -27,6 +28,8 @@ use crate::time::Time;
 
 /// The note that tells a state directory's very first start from later ones.
 const FIRST_START: &str = "first_start";
+/// The note with the `--content` of the last start.
+const CONTENT: &str = "content";
 
 pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
     let WatchArgs { delivery, common, .. } = arguments;
@@ -47,7 +50,7 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
         "watching {}; sending {}; content: {}; state in {}",
         paths.join(", "),
         lanes.join(", "),
-        options.policy.kinds,
+        options.policy,
         state.display()
     );
     for path in roots.missing() {
@@ -65,6 +68,7 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
         options.since = options.since.min(first_start);
     }
     let mut durable = Durable::new(courier, packer, &store, wake())?;
+    note_content(options.policy.kinds, &store, &mut durable)?;
     let mut pipeline = Pipeline::new(roots, options, store)?;
     let (mut follower, now) = (Follower::new(!arguments.poll, wake()), Time::now());
     pipeline.follow_since(first_start.unwrap_or(now));
@@ -83,12 +87,30 @@ pub(super) fn input(arguments: &WatchArgs, state: &Path, environment: &Environme
     if let Some(path) = arguments.paths.iter().find(|path| pipe::is_pipe(path)) {
         return Err(Misuse(format!("watch follows files; for a pipe, use `tailspan export {}`", path.display())));
     }
+    super::overlap::check(arguments.delivery.output.as_deref(), &arguments.paths)?;
     let own: Vec<std::path::PathBuf> =
         crate::state::own_files(state).chain(arguments.delivery.output.clone()).collect();
     let own: Vec<&Path> = own.iter().map(AsRef::as_ref).collect();
     let mut input = arguments.selection.input(&arguments.paths, &own, &arguments.common, environment)?;
     input.options.idle_timeout = arguments.idle_timeout;
     Ok(input)
+}
+
+/// Content is chosen as it is read, so a narrower choice does not reach what is already saved.
+fn note_content(kinds: Kinds, store: &Store, durable: &mut Durable) -> anyhow::Result<()> {
+    let earlier: Option<Kinds> = store.note(CONTENT)?.and_then(|earlier| earlier.parse().ok());
+    if let Some(earlier) = earlier.filter(|earlier| !kinds.covers(*earlier))
+        && (durable.backlog() != (0, 0) || !store.open_conversations()?.is_empty())
+    {
+        tracing::warn!(
+            "open runs and the outbox keep what was read with --content {earlier}, and it is still sent; \
+             to hold it back, start with a new --state-dir"
+        );
+    }
+    if earlier != Some(kinds) {
+        durable.outgoing.notes.push((CONTENT, kinds.to_string()));
+    }
+    Ok(())
 }
 
 /// The first signal asks for a clean stop. The second is obeyed at once, which the state is made to survive.

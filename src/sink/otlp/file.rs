@@ -36,7 +36,7 @@ impl FileWriter {
         let mut opening = [0; OPENING.len()];
         File::open(path)
             .and_then(|file| file.read_at(&mut opening, 0))
-            .is_ok_and(|read| read == 0 || opening == OPENING)
+            .is_ok_and(|read| OPENING.starts_with(&opening[..read]))
     }
 
     pub fn write(&self, payload: &Payload) -> io::Result<()> {
