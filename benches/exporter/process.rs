@@ -30,6 +30,7 @@ pub struct Cost {
 }
 
 pub struct Running {
+    command: String,
     child: Child,
     began: Instant,
     peak: JoinHandle<f64>,
@@ -45,11 +46,12 @@ impl Running {
             std::iter::from_fn(|| megabytes(id, "VmHWM:").inspect(|_| thread::sleep(MEMORY_SAMPLES)))
                 .fold(0.0, f64::max)
         });
-        Self { child, began, peak }
+        Self { command: format!("{command:?}"), child, began, peak }
     }
 
     pub fn wait(mut self) -> Cost {
-        assert!(self.child.wait().unwrap().success());
+        let status = self.child.wait().unwrap();
+        assert!(status.success(), "{} ended with {status}", self.command);
         Cost { time: self.began.elapsed(), peak_megabytes: self.peak.join().unwrap() }
     }
 
