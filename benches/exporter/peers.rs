@@ -24,8 +24,9 @@ pub fn compare(input: &Input) {
     let mut command = isolated("agent-session-otel", home.path());
     command.args(["export", "--vendor", "claude-code", "--format", "otlp", "--include-content"]);
     command.args(["--endpoint", &format!("{}/v1/traces", receiver.url), "--claude-code-root"]).arg(&input.folder);
-    let cost = Running::start(&mut command).wait();
-    show("agent-session-otel", cost, format!("{} spans received", receiver.take().spans));
+    // It fails on some runs, which is a result and no reason to stop.
+    let (cost, status) = Running::start(&mut command).end();
+    show("agent-session-otel", cost, format!("{} spans received, {status}", receiver.take().spans));
 
     let empty = tempfile::tempdir().unwrap();
     let is_session = |path: &std::path::PathBuf| {

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -49,10 +49,16 @@ impl Running {
         Self { command: format!("{command:?}"), child, began, peak }
     }
 
-    pub fn wait(mut self) -> Cost {
+    pub fn wait(self) -> Cost {
+        let command = self.command.clone();
+        let (cost, status) = self.end();
+        assert!(status.success(), "{command} ended with {status}");
+        cost
+    }
+
+    pub fn end(mut self) -> (Cost, ExitStatus) {
         let status = self.child.wait().unwrap();
-        assert!(status.success(), "{} ended with {status}", self.command);
-        Cost { time: self.began.elapsed(), peak_megabytes: self.peak.join().unwrap() }
+        (Cost { time: self.began.elapsed(), peak_megabytes: self.peak.join().unwrap() }, status)
     }
 
     /// The time is that until now.
