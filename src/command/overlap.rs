@@ -1,12 +1,10 @@
 //! Keeps `--output` from destroying an input.
 
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::config::Misuse;
 use crate::sink::otlp::FileWriter;
-use crate::source::{Reach, Roots, pipe};
+use crate::source::{Inode, Reach, Roots, pipe};
 
 pub fn check(output: Option<&Path>, paths: &[PathBuf]) -> Result<(), Misuse> {
     match output.filter(|output| output.is_file()) {
@@ -29,8 +27,7 @@ fn is_among(output: &Path, paths: &[PathBuf]) -> bool {
 }
 
 fn is_piped_in(output: &Path, paths: &[PathBuf]) -> bool {
-    let identity = |metadata: Metadata| (metadata.dev(), metadata.ino());
     let Some(dash) = paths.iter().find(|path| path.as_os_str() == "-") else { return false };
-    let input = pipe::open(dash).and_then(|file| file.metadata()).map(identity);
-    input.is_ok_and(|input| output.metadata().is_ok_and(|output| identity(output) == input))
+    let input = pipe::open(dash).and_then(|file| file.metadata());
+    input.is_ok_and(|input| output.metadata().is_ok_and(|output| Inode::of(&output) == Inode::of(&input)))
 }

@@ -10,7 +10,7 @@ mod roots;
 mod rotation;
 mod window;
 
-pub use file::{FileId, Role, TrackedFile, path_hash, version_of};
+pub use file::{FileId, Inode, Role, TrackedFile, path_hash, version_of};
 pub use files::Files;
 pub use notifier::Notifier;
 pub use roots::{Found, Reach, Roots};
