@@ -11,7 +11,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer};
 
 use crate::config::LogFormat;
-use crate::time::Time;
+use crate::model::time::Time;
 
 /// The least time between two warnings of the same kind.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);

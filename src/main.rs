@@ -5,23 +5,23 @@
 
 #![forbid(unsafe_code)]
 
-mod attribute;
+mod agents;
 mod command;
 mod config;
-mod content;
-mod event;
-mod format;
+mod export;
+mod framing;
 mod log;
+mod metrics;
+mod model;
 mod pipeline;
-mod sink;
+mod render;
 mod source;
-mod state;
-mod time;
+mod store;
 mod trace;
 
 use std::process::ExitCode;
 
-use config::{Command, Environment, LogFormat, Misuse};
+use config::{Command, Environment, LogFormat, UsageError};
 
 /// A line costs dozens of small allocations, which the system's allocator makes slowly.
 #[global_allocator]
@@ -44,6 +44,6 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         tracing::error!("{error:#}");
-        ExitCode::from(if error.is::<Misuse>() { 2 } else { 1 })
+        ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
     })
 }

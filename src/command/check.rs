@@ -5,13 +5,13 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use super::watch;
-use crate::config::{CheckArgs, Environment, Misuse};
+use crate::config::{CheckArgs, Environment, UsageError};
+use crate::export::spill::Spill;
+use crate::export::{Courier, Destinations, Reply};
 use crate::log::{counted, printable};
+use crate::model::time::Time;
 use crate::pipeline::Pipeline;
-use crate::sink::spill::Spill;
-use crate::sink::{Courier, Destinations, Reply};
-use crate::state::Store;
-use crate::time::Time;
+use crate::store::Store;
 
 const MAX_FILES_LISTED: usize = 10;
 
@@ -23,7 +23,7 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
     // The output file is not opened, since that would create it.
     let output = destinations.output.clone();
     let destinations = Destinations { output: None, ..destinations };
-    let courier = Courier::start(&destinations, Spill::set_aside(&state).into(), false).map_err(Misuse::from)?;
+    let courier = Courier::start(&destinations, Spill::set_aside(&state).into(), false).map_err(UsageError::from)?;
 
     let say = |topic: &str, finding: &str| writeln!(io::stdout(), "{topic:15}{}", printable(finding));
     let mut sound = true;

@@ -21,11 +21,11 @@ use signal_hook::low_level::siginfo::Cause;
 
 use super::once::{Flow, Reading};
 use super::shipment::{SUBAGENT_FAILED, Shipment};
-use crate::config::{Environment, ExecArgs, Input, Misuse};
+use crate::config::{Environment, ExecArgs, Input, UsageError};
+use crate::export::Destinations;
+use crate::export::direct::Overflow;
+use crate::export::spill::Spill;
 use crate::pipeline::PipeInput;
-use crate::sink::Destinations;
-use crate::sink::direct::Overflow;
-use crate::sink::spill::Spill;
 use crate::source::{Roots, pipe};
 
 /// How long after the command's end delivery may go on.
@@ -35,7 +35,7 @@ const FORWARD_TEXT: &str = "CLAUDE_CODE_FORWARD_SUBAGENT_TEXT";
 pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
     let ExecArgs { command, delivery, common, .. } = arguments;
     if delivery.output.as_deref() == Some(Path::new("-")) {
-        return Err(Misuse("standard output is the command's, so give --output a file".into()).into());
+        return Err(UsageError("standard output is the command's, so give --output a file".into()).into());
     }
     // What an earlier command printed cannot be read again, so its spans are not replaced.
     let destinations = Destinations { append: true, ..delivery.destinations(environment)? };

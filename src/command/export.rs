@@ -10,11 +10,11 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::once::Reading;
 use super::overlap;
 use super::shipment::{SUBAGENT_FAILED, Shipment};
-use crate::config::{Environment, ExportArgs, LogFormat, Misuse};
+use crate::config::{Environment, ExportArgs, LogFormat, UsageError};
+use crate::export::Destinations;
+use crate::export::direct::Overflow;
+use crate::export::spill::Spill;
 use crate::log::printable;
-use crate::sink::Destinations;
-use crate::sink::direct::Overflow;
-use crate::sink::spill::Spill;
 use crate::source::pipe;
 
 pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
@@ -76,7 +76,7 @@ pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<
     })
 }
 
-fn check_streams(arguments: &ExportArgs, output: Option<&Path>) -> Result<(), Misuse> {
+fn check_streams(arguments: &ExportArgs, output: Option<&Path>) -> Result<(), UsageError> {
     let problem = match output {
         _ if arguments.tee && !arguments.paths.iter().any(|path| pipe::is_pipe(path)) => {
             "--tee passes standard input on, so give - as the path"
@@ -86,5 +86,5 @@ fn check_streams(arguments: &ExportArgs, output: Option<&Path>) -> Result<(), Mi
         }
         _ => return overlap::check(output, &arguments.paths),
     };
-    Err(Misuse(problem.into()))
+    Err(UsageError(problem.into()))
 }

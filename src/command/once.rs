@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::agents::Unread;
 use crate::config::Input;
-use crate::format::Unread;
 use crate::log::counted;
+use crate::model::time::Time;
 use crate::pipeline::{Harvest, PipeInput, Pipeline};
 use crate::source::{Reach, Role, pipe};
-use crate::state::Store;
-use crate::time::Time;
+use crate::store::Store;
 
 /// How often a silent pipe is looked at.
 const TICK: Duration = Duration::from_millis(100);

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::Misuse;
-use crate::sink::otlp::FileWriter;
+use crate::config::UsageError;
+use crate::export::otlp::FileWriter;
 use crate::source::{Inode, Reach, Roots, pipe};
 
-pub fn check(output: Option<&Path>, paths: &[PathBuf]) -> Result<(), Misuse> {
+pub fn check(output: Option<&Path>, paths: &[PathBuf]) -> Result<(), UsageError> {
     match output.filter(|output| output.is_file()) {
         Some(output) if is_among(output, paths) || is_piped_in(output, paths) => {
-            Err(Misuse("--output would overwrite an input".into()))
+            Err(UsageError("--output would overwrite an input".into()))
         }
         _ => Ok(()),
     }

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::once::Flow;
-use crate::attribute::Attribute;
-use crate::config::Misuse;
-use crate::event::Ending;
+use crate::config::UsageError;
+use crate::export::direct::{Direct, Overflow, Receipt};
+use crate::export::otlp::Payload;
+use crate::export::spill::Spill;
+use crate::export::{Courier, Destinations, LaneName, Packer};
 use crate::log::{counted, shell_word};
+use crate::model::attribute::Attribute;
+use crate::model::event::Ending;
+use crate::model::span::Span;
 use crate::pipeline::Harvest;
-use crate::sink::direct::{Direct, Overflow, Receipt};
-use crate::sink::otlp::Payload;
-use crate::sink::spill::Spill;
-use crate::sink::{Courier, Destinations, LaneName, Packer};
-use crate::trace::Span;
 
 /// The summary lists this many runs, the latest ones.
 const MAX_RUNS_LISTED: usize = 20;
@@ -49,7 +49,7 @@ impl Shipment {
         spill: Spill,
         overflow: Overflow,
         wanted: Option<String>,
-    ) -> Result<Self, Misuse> {
+    ) -> Result<Self, UsageError> {
         let spill = Arc::new(spill);
         let direct = Direct::new(Courier::start(destinations, spill.clone(), false)?, packer, spill, overflow);
         Ok(Self {

@@ -9,12 +9,12 @@ use anyhow::Context;
 use serde::Serialize;
 
 use crate::config::{Environment, StatusArgs};
+use crate::export::LaneName;
+use crate::export::durable::{LAST_ERROR, LAST_ERROR_TIME};
+use crate::export::spill::Spill;
 use crate::log::{counted, printable, shell_word};
-use crate::sink::LaneName;
-use crate::sink::durable::{LAST_ERROR, LAST_ERROR_TIME};
-use crate::sink::spill::Spill;
 use crate::source::Role;
-use crate::state::{self, Store};
+use crate::store::{self, Store};
 
 const MAX_FILES_LISTED: usize = 10;
 
@@ -48,7 +48,7 @@ pub fn run(arguments: &StatusArgs, environment: &Environment) -> anyhow::Result<
     let set_aside = Spill::set_aside(&folder);
     let mut status = Status {
         state_dir: folder.display().to_string(),
-        running: state::is_in_use(&folder),
+        running: store::is_in_use(&folder),
         // Each line holds one span.
         set_aside_spans: File::open(set_aside.path())
             .map_or(0, |file| BufReader::new(file).split(b'\n').map_while(Result::ok).count() as u64),

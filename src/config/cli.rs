@@ -9,11 +9,11 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use globset::Glob;
 use regex::Regex;
 
-use crate::content::Kinds;
-use crate::format::Format;
-use crate::sink::AlertFormat;
-use crate::sink::alert::AlertKind;
-use crate::sink::otlp::Protocol;
+use crate::agents::Format;
+use crate::export::AlertFormat;
+use crate::export::alert::AlertKind;
+use crate::export::otlp::Protocol;
+use crate::model::content::Kinds;
 
 /// Tails coding agents' event streams and exports them as OpenTelemetry traces
 #[derive(Debug, Parser)]

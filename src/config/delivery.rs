@@ -14,23 +14,23 @@ use reqwest::Url;
 
 use super::cli::{Common, Compression, Delivery, SpanNames};
 use super::layers::pairs;
-use super::{Environment, Misuse};
-use crate::sink::alert::{AlertKind, TraceUrl};
-use crate::sink::otlp::{Endpoint, Envelope, Parent, Protocol};
-use crate::sink::{Destinations, Packer, Tls};
+use super::{Environment, UsageError};
+use crate::export::alert::{AlertKind, TraceUrl};
+use crate::export::otlp::{Endpoint, Envelope, Parent, Protocol};
+use crate::export::{Destinations, Packer, Tls};
 
 const TRACES_PATH: &str = "/v1/traces";
 const DEFAULT_TIMEOUT: Duration = otlp::OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT;
 
 impl Delivery {
-    pub fn destinations(&self, environment: &Environment) -> Result<Destinations, Misuse> {
+    pub fn destinations(&self, environment: &Environment) -> Result<Destinations, UsageError> {
         let endpoint =
             (self.endpoint.is_some() || self.output.is_none()).then(|| self.endpoint(environment)).transpose()?;
         // The webhook's URL is a secret, so the message does not repeat it.
         let webhook = self
             .alert_webhook
             .as_deref()
-            .map(|url| web_url(url).ok_or_else(|| Misuse("--alert-webhook is not an http or https URL".into())));
+            .map(|url| web_url(url).ok_or_else(|| UsageError("--alert-webhook is not an http or https URL".into())));
         Ok(Destinations {
             endpoint,
             output: self.output.clone(),
@@ -40,9 +40,9 @@ impl Delivery {
     }
 
     /// A daemon is not `nested`: under `TRACEPARENT`, all its runs would be one trace.
-    pub fn packer(&self, common: &Common, nested: bool, environment: &Environment) -> Result<Packer, Misuse> {
+    pub fn packer(&self, common: &Common, nested: bool, environment: &Environment) -> Result<Packer, UsageError> {
         if self.trace_url.as_ref().is_some_and(|template| !template.contains("{trace_id}")) {
-            return Err(Misuse(
+            return Err(UsageError(
                 "--trace-url needs {trace_id} in it, as in http://localhost:16686/trace/{trace_id}".into(),
             ));
         }
@@ -54,7 +54,7 @@ impl Delivery {
             .chain(self.resource_attribute.iter().map(|pair| (pair, "--resource-attribute")))
         {
             let (key, value) =
-                pair.split_once('=').ok_or_else(|| Misuse(format!("{source}: `{pair}` is not KEY=VALUE")))?;
+                pair.split_once('=').ok_or_else(|| UsageError(format!("{source}: `{pair}` is not KEY=VALUE")))?;
             resource.insert(key.trim().to_owned(), value.trim().to_owned());
         }
         resource.extend(self.service_name.clone().map(|name| ("service.name".to_owned(), name)));
@@ -72,14 +72,14 @@ impl Delivery {
         Ok(Packer::new(envelope, TraceUrl(self.trace_url.clone()), alert_on.to_vec()))
     }
 
-    fn endpoint(&self, environment: &Environment) -> Result<Endpoint, Misuse> {
+    fn endpoint(&self, environment: &Environment) -> Result<Endpoint, UsageError> {
         let mut headers = HeaderMap::new();
         for header in &self.header {
             let parsed = header.split_once('=').and_then(|(name, value)| {
                 Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
             });
             let (name, mut value) = parsed.ok_or_else(|| {
-                Misuse("a header (--header or OTEL_EXPORTER_OTLP_HEADERS) is not a valid NAME=VALUE".into())
+                UsageError("a header (--header or OTEL_EXPORTER_OTLP_HEADERS) is not a valid NAME=VALUE".into())
             })?;
             value.set_sensitive(true);
             headers.append(name, value);
@@ -89,7 +89,7 @@ impl Delivery {
             (certificate, key) => Some(
                 certificate
                     .zip(key)
-                    .ok_or_else(|| Misuse("mutual TLS needs both --client-certificate and --client-key".into()))?,
+                    .ok_or_else(|| UsageError("mutual TLS needs both --client-certificate and --client-key".into()))?,
             ),
         };
         Ok(Endpoint {
@@ -106,7 +106,7 @@ impl Delivery {
         })
     }
 
-    fn url(&self, environment: &Environment) -> Result<Url, Misuse> {
+    fn url(&self, environment: &Environment) -> Result<Url, UsageError> {
         let is_grpc = self.protocol == Protocol::Grpc;
         let written =
             self.endpoint.as_deref().unwrap_or(if is_grpc { "http://localhost:4317" } else { "http://localhost:4318" });
@@ -123,8 +123,9 @@ impl Delivery {
         } else {
             web_url(written)
         };
-        let mut url =
-            url.ok_or_else(|| Misuse("--endpoint is not an http or https URL, such as http://localhost:4318".into()))?;
+        let mut url = url.ok_or_else(|| {
+            UsageError("--endpoint is not an http or https URL, such as http://localhost:4318".into())
+        })?;
         let is_whole = environment.get(otlp::OTEL_EXPORTER_OTLP_TRACES_ENDPOINT).map(str::trim) == Some(written)
             || url.path().ends_with(TRACES_PATH);
         if !is_grpc && !is_whole {
@@ -138,11 +139,11 @@ fn web_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host())
 }
 
-fn pem(path: &Option<PathBuf>) -> Result<Option<Vec<u8>>, Misuse> {
+fn pem(path: &Option<PathBuf>) -> Result<Option<Vec<u8>>, UsageError> {
     let read = |path: &PathBuf| match std::fs::read(path) {
         Ok(bytes) if memchr::memmem::find(&bytes, b"-----BEGIN ").is_some() => Ok(bytes),
-        Ok(_) => Err(Misuse(format!("{} is not a PEM file", path.display()))),
-        Err(error) => Err(Misuse(format!("cannot read {}: {error}", path.display()))),
+        Ok(_) => Err(UsageError(format!("{} is not a PEM file", path.display()))),
+        Err(error) => Err(UsageError(format!("cannot read {}: {error}", path.display()))),
     };
     path.as_ref().map(read).transpose()
 }

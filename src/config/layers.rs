@@ -9,17 +9,17 @@ use opentelemetry_otlp as otlp;
 use percent_encoding::percent_decode_str;
 
 use super::cli::{Cli, Command};
-use super::{Environment, Misuse};
+use super::{Environment, UsageError};
 
 /// A setting's values, and where they came from.
 type Setting = (Vec<String>, String);
 
 /// Exits by itself for `--help` and for a wrong flag.
-pub fn parse(environment: &Environment) -> Result<Command, Misuse> {
+pub fn parse(environment: &Environment) -> Result<Command, UsageError> {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let mut cli = Cli::command();
     let flags = cli.clone().get_matches_from(&arguments);
-    let Some((name, flags)) = flags.subcommand() else { return Err(Misuse("name a command".into())) };
+    let Some((name, flags)) = flags.subcommand() else { return Err(UsageError("name a command".into())) };
     let named_file = flags.try_get_one::<PathBuf>("config").ok().flatten().cloned();
     let file = match named_file.or(environment.get("TAILSPAN_CONFIG").map(|path| from_home(path, environment).into())) {
         Some(path) => read_file(&path, &cli)?,
@@ -54,7 +54,7 @@ pub fn parse(environment: &Environment) -> Result<Command, Misuse> {
         }
     }
     if !problems.is_empty() {
-        return Err(Misuse(problems.join("; ")));
+        return Err(UsageError(problems.join("; ")));
     }
     Ok(Cli::from_arg_matches(&cli.get_matches_from(&arguments)).unwrap_or_else(|error| error.exit()).command)
 }
@@ -76,13 +76,13 @@ fn is_setting(argument: &Arg) -> bool {
     argument.get_id() == "paths" || argument.get_long().is_some_and(|long| long != "config")
 }
 
-fn read_file(path: &std::path::Path, cli: &clap::Command) -> Result<BTreeMap<String, Setting>, Misuse> {
+fn read_file(path: &std::path::Path, cli: &clap::Command) -> Result<BTreeMap<String, Setting>, UsageError> {
     let shown = path.display();
     let text = std::fs::read_to_string(path)
-        .map_err(|error| Misuse(format!("cannot read the config file {shown}: {error}")))?;
+        .map_err(|error| UsageError(format!("cannot read the config file {shown}: {error}")))?;
     // The parser's own message quotes the line, which may hold a secret.
     let table: BTreeMap<toml::Spanned<String>, toml::Value> = toml::from_str(&text).map_err(|error| {
-        Misuse(format!("{shown}:{}: {}", line_at(&text, error.span().unwrap_or_default().start), error.message()))
+        UsageError(format!("{shown}:{}: {}", line_at(&text, error.span().unwrap_or_default().start), error.message()))
     })?;
     let known: BTreeMap<&str, &Arg> = cli
         .get_subcommands()
@@ -104,7 +104,7 @@ fn read_file(path: &std::path::Path, cli: &clap::Command) -> Result<BTreeMap<Str
             Err(why) => problems.push(format!("{place}: `{written}`: {why}")),
         }
     }
-    if problems.is_empty() { Ok(settings) } else { Err(Misuse(problems.join("; "))) }
+    if problems.is_empty() { Ok(settings) } else { Err(UsageError(problems.join("; "))) }
 }
 
 /// A value in the file, as the flag would be given it.

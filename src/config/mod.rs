@@ -15,27 +15,27 @@ pub use cli::{CheckArgs, Command, ExecArgs, ExportArgs, LogFormat, ShowArgs, Sta
 use cli::{Common, Selection, StateDir};
 pub use layers::{command, parse};
 
-use crate::content::{Policy, Redactor};
+use crate::model::content::{Policy, Redactor};
+use crate::model::time::Time;
 use crate::pipeline::Options;
 use crate::source::Roots;
-use crate::time::Time;
 
 /// With no path, only this much of Claude Code's history is read.
 const DEFAULT_SINCE: Duration = Duration::from_secs(24 * 3600);
 
 /// Wrong usage or configuration, which has an exit code of its own.
 #[derive(Debug)]
-pub struct Misuse(pub String);
+pub struct UsageError(pub String);
 
-impl fmt::Display for Misuse {
+impl fmt::Display for UsageError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Misuse {}
+impl std::error::Error for UsageError {}
 
-impl From<anyhow::Error> for Misuse {
+impl From<anyhow::Error> for UsageError {
     fn from(error: anyhow::Error) -> Self {
         Self(format!("{error:#}"))
     }
@@ -67,13 +67,13 @@ impl Common {
     }
 
     /// What the pipeline needs, for a command that reads no files.
-    pub fn options(&self, environment: &Environment) -> Result<Options, Misuse> {
+    pub fn options(&self, environment: &Environment) -> Result<Options, UsageError> {
         let variables = environment.0.iter().map(|(name, value)| (&**name, &**value));
         let redactor = if self.no_redact {
             Redactor::default()
         } else {
             Redactor::new(variables, self.redact.clone())
-                .map_err(|_| Misuse("the secret variables are too large to redact".into()))?
+                .map_err(|_| UsageError("the secret variables are too large to redact".into()))?
         };
         Ok(Options {
             policy: Policy { kinds: self.content.unwrap_or_default(), redactor },
@@ -98,14 +98,14 @@ impl Selection {
         own: &[&Path],
         common: &Common,
         environment: &Environment,
-    ) -> Result<Input, Misuse> {
+    ) -> Result<Input, UsageError> {
         let (paths, since) = if paths.is_empty() {
             let config = environment
                 .get("CLAUDE_CONFIG_DIR")
                 .map(PathBuf::from)
                 .or_else(|| Some(environment.home()?.join(".claude")));
             let config = config.ok_or_else(|| {
-                Misuse("there is no home directory to find Claude Code's transcripts in; name a path".into())
+                UsageError("there is no home directory to find Claude Code's transcripts in; name a path".into())
             })?;
             (vec![config.join("projects")], self.since.or(Some(DEFAULT_SINCE)))
         } else {
@@ -123,10 +123,10 @@ impl Selection {
 }
 
 /// A pattern as paths are compared with it: `~` expanded, and with no `./` or final `/`.
-fn plain(glob: &Glob, environment: &Environment) -> Result<Glob, Misuse> {
+fn plain(glob: &Glob, environment: &Environment) -> Result<Glob, UsageError> {
     let path = PathBuf::from(layers::from_home(glob.glob(), environment));
     let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
-    Glob::new(&path.to_string_lossy()).map_err(|error| Misuse(format!("--exclude: {error}")))
+    Glob::new(&path.to_string_lossy()).map_err(|error| UsageError(format!("--exclude: {error}")))
 }
 
 impl StateDir {

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::attribute::Name;
-use crate::event::Event;
-use crate::format::{Format, Reader, Silence};
+use crate::agents::{Format, Reader, Timeout};
+use crate::model::attribute::Name;
+use crate::model::event::Event;
+use crate::model::time::Time;
 use crate::source::FileId;
-use crate::time::Time;
 use crate::trace::{Output, Stamp, Timeline, Tree};
 
 const BRIEF_SILENCE: Duration = Duration::from_secs(5);
@@ -81,17 +81,17 @@ impl Conversation {
     }
 
     /// The longest silence that has passed by `now`.
-    pub fn silence(&self, now: Time, idle_timeout: Option<Duration>) -> Option<Silence> {
-        let passed = |silence: &Silence| self.last_write + self.length_of(*silence, idle_timeout) <= now;
-        [Silence::Final, Silence::Long, Silence::Brief].into_iter().find(passed)
+    pub fn silence(&self, now: Time, idle_timeout: Option<Duration>) -> Option<Timeout> {
+        let passed = |silence: &Timeout| self.last_write + self.length_of(*silence, idle_timeout) <= now;
+        [Timeout::Final, Timeout::Long, Timeout::Brief].into_iter().find(passed)
     }
 
-    fn length_of(&self, silence: Silence, idle_timeout: Option<Duration>) -> Duration {
+    fn length_of(&self, silence: Timeout, idle_timeout: Option<Duration>) -> Duration {
         let idle_timeout = idle_timeout.unwrap_or(self.format.default_idle_timeout());
         match silence {
-            Silence::Brief => BRIEF_SILENCE.min(idle_timeout),
-            Silence::Long => LONG_SILENCE.min(idle_timeout),
-            Silence::Final => idle_timeout,
+            Timeout::Brief => BRIEF_SILENCE.min(idle_timeout),
+            Timeout::Long => LONG_SILENCE.min(idle_timeout),
+            Timeout::Final => idle_timeout,
         }
     }
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::Pipeline;
 use super::scan::Walk;
-use crate::format::Layout;
+use crate::agents::Layout;
+use crate::model::time::Time;
 use crate::source::{FileId, Notifier, Reach};
-use crate::time::Time;
 
 /// How often the files that were written lately are polled, and for how long.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);

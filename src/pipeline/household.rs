@@ -9,10 +9,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::tracer::conversation_key;
 use super::{Key, Pipeline};
-use crate::attribute::Name;
-use crate::format::{Format, Layout, Lead, Next, Record};
+use crate::agents::{Format, Layout, Lead, Next, Record};
+use crate::model::attribute::Name;
+use crate::model::time::Time;
 use crate::source::{FileId, Fill, Reach, Role, TrackedFile, Window, path_hash};
-use crate::time::Time;
 
 /// How long after a subagent's file its meta file may still appear.
 const META_GRACE: Duration = Duration::from_secs(10);
@@ -207,7 +207,7 @@ impl Pipeline {
         let files: Vec<FileId> = self.households.subagents(key).collect();
         files
             .into_iter()
-            .find_map(|file| self.peek(file, |record, _| record.conversation().map(crate::attribute::name)))
+            .find_map(|file| self.peek(file, |record, _| record.conversation().map(crate::model::attribute::name)))
     }
 
     /// The first thing that `look` makes of a file's unread records, which stay unread.

@@ -27,11 +27,11 @@ pub use tally::{LineCounts, Tally};
 pub use tracer::Harvest;
 use tracer::Tracer;
 
-use crate::content::Policy;
-use crate::format::Format;
+use crate::agents::Format;
+use crate::model::content::Policy;
+use crate::model::time::Time;
 use crate::source::{FileId, Files, Roots};
-use crate::state::Store;
-use crate::time::Time;
+use crate::store::Store;
 
 /// What is found at the very first start is history if it has been untouched for this long.
 const HISTORY_AGE: Duration = Duration::from_secs(300);

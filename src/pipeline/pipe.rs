@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::Pipeline;
 use super::tracer::Source;
-use crate::format::{Bookmark, Origin, Unread};
+use crate::agents::{Bookmark, Origin, Unread};
+use crate::model::time::Time;
 use crate::source::path_hash;
-use crate::time::Time;
 
 #[derive(Debug)]
 pub struct PipeInput {
@@ -64,7 +64,7 @@ impl Pipeline {
         loop {
             match self.tracer.take(&mut input.bookmark, &input.buffer[taken..], chunk.is_none(), source) {
                 Ok(Some(length)) => taken += length,
-                Err(crate::format::Step::ReadFirst(id)) => {
+                Err(crate::agents::Step::ReadFirst(id)) => {
                     input.bookmark.conversation.into_iter().for_each(|key| self.exhaust(key, &id))
                 }
                 Ok(None) | Err(_) => break,
@@ -73,7 +73,7 @@ impl Pipeline {
         self.tracer.tally.bytes += taken as u64;
         input.buffer.drain(..taken);
         input.buffer.shrink_to(2 * input.buffer.len().max(1 << 16));
-        input.retry_at = (2 * input.buffer.len()).min(crate::format::MAX_LINE_BYTES + 1);
+        input.retry_at = (2 * input.buffer.len()).min(crate::agents::MAX_LINE_BYTES + 1);
         if source.live || chunk.is_none() {
             self.tracer.caught_up(source.family);
         }

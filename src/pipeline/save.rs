@@ -2,8 +2,8 @@
 
 use super::tracer::Tracer;
 use super::{Conversation, Pipeline};
-use crate::state::{Checkpoint, Outgoing};
-use crate::time::Time;
+use crate::model::time::Time;
+use crate::store::{Checkpoint, Outgoing};
 
 /// How many ended conversations a command with no state directory keeps in memory before it sets them aside.
 const MAX_IDLE_CONVERSATIONS: usize = 64;

@@ -4,9 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Pipeline;
-use crate::format::Layout;
+use crate::agents::Layout;
+use crate::model::time::Time;
 use crate::source::{FileId, Found, Reach, path_hash};
-use crate::time::Time;
 
 /// One walk. It hands `watch` each folder in which a change is to be noticed at once.
 pub(super) struct Walk<Watch> {

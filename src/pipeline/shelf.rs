@@ -8,9 +8,9 @@ use std::fs::{self, Metadata};
 use std::path::Path;
 
 use super::{HISTORY_AGE, Pipeline};
-use crate::format::Layout;
+use crate::agents::Layout;
+use crate::model::time::Time;
 use crate::source::{FileId, Found, Reach, TrackedFile, path_hash, version_of};
-use crate::time::Time;
 
 #[derive(Debug, Default)]
 pub struct Shelf {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{Key, Pipeline};
-use crate::format::{Layout, Silence};
+use crate::agents::{Layout, Timeout};
+use crate::model::time::Time;
 use crate::source::FileId;
-use crate::time::Time;
 use crate::trace::Stamp;
 
 /// When the input is whole, this many cut-off conversations stay open in case they go on in a later file.
@@ -20,7 +20,7 @@ impl Pipeline {
         }
         self.files.close(file);
         if self.tracer.conversations.get(&key).is_some_and(|conversation| conversation.format.spans_files()) {
-            self.fall_silent(key, Silence::Final, now);
+            self.fall_silent(key, Timeout::Final, now);
         }
         let cut_off = || {
             let open = self.tracer.conversations.iter().filter(|(_, conversation)| conversation.is_open());
@@ -28,7 +28,7 @@ impl Pipeline {
         };
         if self.tracer.conversations.len() > MAX_CUT_OFF && cut_off().count() > MAX_CUT_OFF {
             let oldest = cut_off().min_by_key(|(_, conversation)| conversation.last_write).map(|(key, _)| *key);
-            oldest.into_iter().for_each(|key| self.fall_silent(key, Silence::Final, now));
+            oldest.into_iter().for_each(|key| self.fall_silent(key, Timeout::Final, now));
         }
     }
 
@@ -64,7 +64,7 @@ impl Pipeline {
     pub fn end_next(&mut self, now: Time) -> bool {
         let open = self.tracer.conversations.iter().filter(|(_, conversation)| conversation.is_open());
         match (open.min_by_key(|(_, conversation)| conversation.last_write), self.households.orphans.keys().next()) {
-            (Some((key, _)), _) => self.fall_silent(*key, Silence::Final, now),
+            (Some((key, _)), _) => self.fall_silent(*key, Timeout::Final, now),
             (None, Some(key)) => self.end_orphan(*key, now),
             (None, None) => return false,
         }
@@ -79,7 +79,7 @@ impl Pipeline {
         self.households.orphans.remove(&key);
         if let Some(id) = self.orphan_id(key) {
             self.tracer.recall(key, Layout::FORMAT, || id);
-            self.fall_silent(key, Silence::Final, now);
+            self.fall_silent(key, Timeout::Final, now);
         }
     }
 
@@ -93,13 +93,13 @@ impl Pipeline {
         }
         let silence = conversation.silence(now, self.idle_timeout);
         if let Some(silence) = silence.filter(|silence| {
-            conversation.reader.awaits().is_some_and(|awaited| awaited <= *silence) || *silence == Silence::Final
+            conversation.reader.awaits().is_some_and(|awaited| awaited <= *silence) || *silence == Timeout::Final
         }) {
             self.fall_silent(key, silence, now);
         }
     }
 
-    fn fall_silent(&mut self, key: Key, silence: Silence, now: Time) {
+    fn fall_silent(&mut self, key: Key, silence: Timeout, now: Time) {
         let Some(conversation) = self.tracer.conversations.get(&key) else { return };
         let (family, has_files) = (conversation.family, conversation.format.spans_files());
         let stamp = Stamp { arrival: conversation.last_write, live: true, ..Stamp::default() };

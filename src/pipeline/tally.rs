@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::event::MAX_DEPTH;
-use crate::format::{Bookmark, Flaw, Unread};
+use crate::agents::{Bookmark, Flaw, Unread};
+use crate::model::event::MAX_DEPTH;
 
 /// More skipped lines than this in one input are only counted.
 const MAX_NAMED: u32 = 10;

@@ -10,14 +10,15 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::conversation::{Conversation, Key};
 use super::tally::Tally;
-use crate::attribute::{Name, name};
-use crate::content::Policy;
-use crate::event::Event;
-use crate::format::{Advice, Bookmark, Emitter, Extent, Flaw, Format, Next, Origin, Reader, Record, Step, Unread};
+use crate::agents::{Advice, Bookmark, Emitter, Extent, Flaw, Format, Next, Origin, Reader, Record, Step, Unread};
+use crate::model::attribute::{Name, name};
+use crate::model::content::Policy;
+use crate::model::event::Event;
+use crate::model::span::Span;
+use crate::model::time::Time;
 use crate::source::{FileId, path_hash};
-use crate::state::Store;
-use crate::time::Time;
-use crate::trace::{Output, Span, Stamp};
+use crate::store::Store;
+use crate::trace::{Output, Stamp};
 
 /// What the tracer needs to know of the input that a record came from.
 #[derive(Clone, Copy)]

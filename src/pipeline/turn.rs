@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::tracer::Source;
 use super::{Key, Pipeline};
-use crate::attribute::Name;
-use crate::format::{Flaw, Origin, Silence, Step, Unread};
+use crate::agents::{Flaw, Origin, Step, Timeout, Unread};
+use crate::model::attribute::Name;
+use crate::model::time::Time;
 use crate::source::{FileId, Fill, Reach, Role, Window, path_hash};
-use crate::time::Time;
 use crate::trace::Stamp;
 
 /// How much is read before other files get a turn.
@@ -80,7 +80,7 @@ impl Pipeline {
     }
 
     /// Reads whatever subagents' files the reader wants once the main file is read. `false` if the turn ran out.
-    pub(super) fn read_subagents(&mut self, key: Key, silence: Option<Silence>, turn: &mut Turn) -> bool {
+    pub(super) fn read_subagents(&mut self, key: Key, silence: Option<Timeout>, turn: &mut Turn) -> bool {
         let silence = silence.filter(|_| !turn.waiting);
         self.meet(key, turn);
         let now = turn.now;

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::{Conversation, Pipeline, Tally};
+use crate::model::span::Span;
+use crate::model::time::Time;
 use crate::source::{FileId, Reach, Role, Roots, TrackedFile};
-use crate::state::Store;
-use crate::time::Time;
-use crate::trace::Span;
+use crate::store::Store;
 
 impl Pipeline {
     pub fn store(&self) -> &Store {

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::file::{FileId, Inode, Position, TrackedFile, family_of, path_hash};
 use super::{Files, Reach};
-use crate::time::Time;
+use crate::model::time::Time;
 
 /// Two changes to a folder that are this close can have the same modification time.
 const CLOCK_TICK: Duration = Duration::from_millis(20);

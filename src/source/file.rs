@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Reach;
-use crate::format::{Bookmark, Layout};
-use crate::time::Time;
+use crate::agents::{Bookmark, Layout};
+use crate::model::time::Time;
 
 /// How many bytes each of a position's two hashes covers. JSON lines tend to begin and end alike.
 pub const WITNESS_BYTES: u64 = 1024;

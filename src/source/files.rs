@@ -13,7 +13,7 @@ use super::family::Listing;
 use super::file::{FileId, Inode, Role, TrackedFile, path_hash};
 use super::queue::Queue;
 use super::{Reach, Roots};
-use crate::time::Time;
+use crate::model::time::Time;
 
 /// The files that stay open, so that they can be read to their end after a rename or deletion.
 const MAX_HANDLES: usize = 256;

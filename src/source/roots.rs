@@ -9,7 +9,7 @@ use globset::{Glob, GlobBuilder, GlobMatcher, GlobSet};
 use rustc_hash::FxHashSet;
 use walkdir::WalkDir;
 
-use crate::format::Layout;
+use crate::agents::Layout;
 
 /// How a file came to be read, from the weakest claim to the strongest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

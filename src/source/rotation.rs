@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::file::{FileId, Inode, TrackedFile, family_of};
 use super::{Files, Reach};
-use crate::time::Time;
+use crate::model::time::Time;
 
 /// How many of a folder's unread files are compared with a lost one, newest first.
 const MAX_COPIES_TRIED: usize = 64;

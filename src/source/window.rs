@@ -8,7 +8,7 @@ use rustix::io::{pread, retry_on_intr};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::{Position, WITNESS_BYTES, holds};
-use crate::format::MAX_LINE_BYTES;
+use crate::agents::MAX_LINE_BYTES;
 
 const CHUNK_BYTES: usize = 256 << 10;
 

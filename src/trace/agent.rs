@@ -2,10 +2,10 @@
 
 use super::node::{Chat, Node, Sum};
 use super::{EventName, Item, Output, Span, SpanEvent, SpanKind, Tree, id};
-use crate::attribute::{Attribute, Attributes, Name, Value};
-use crate::content::Text;
-use crate::event::{Ending, ModelCall, NodeId, Usage, Voice};
-use crate::time::Time;
+use crate::model::attribute::{Attribute, Attributes, Name, Value};
+use crate::model::content::Text;
+use crate::model::event::{Ending, ModelCall, NodeId, Usage, Voice};
+use crate::model::time::Time;
 
 /// Past either of these, an agent's older events go out on a continuation span. With its other attributes,
 /// a span then still fits in one request.

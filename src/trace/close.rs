@@ -2,9 +2,9 @@
 
 use super::node::{Agent, Node, Role, Run, Sum};
 use super::{EventName, Item, MAX_REMEMBERED, Output, Span, SpanEvent, SpanKind, SpanRef, Tree};
-use crate::attribute::{Attribute, Attributes, Value};
-use crate::content::Text;
-use crate::event::{Ending, NodeId};
+use crate::model::attribute::{Attribute, Attributes, Value};
+use crate::model::content::Text;
+use crate::model::event::{Ending, NodeId};
 
 impl Tree {
     /// The open spans as they would be if the input ended now, so those still at work are `incomplete`.

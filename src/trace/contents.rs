@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::SpanEvent;
-use crate::attribute::{Attribute, Value};
-use crate::content::Text;
-use crate::event::NodeId;
+use crate::model::attribute::{Attribute, Value};
+use crate::model::content::Text;
+use crate::model::event::NodeId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Item {

@@ -7,7 +7,6 @@ mod id;
 mod node;
 #[cfg(test)]
 mod properties;
-mod span;
 mod timeline;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -16,12 +15,12 @@ use serde::{Deserialize, Serialize};
 
 pub use contents::{Contents, Item};
 use node::{Agent, Node, Role, Run, Sum};
-pub use span::{EventName, Span, SpanEvent, SpanKind, SpanRef};
 pub use timeline::{Moment, Stamp, TimeSource, Timeline};
 
-use crate::attribute::{Attribute, Name, Value};
-use crate::event::{Event, MAX_DEPTH, NodeId};
-use crate::time::Time;
+use crate::model::attribute::{Attribute, Name, Value};
+use crate::model::event::{Event, MAX_DEPTH, NodeId};
+use crate::model::span::{EventName, Span, SpanEvent, SpanKind, SpanRef};
+use crate::model::time::Time;
 
 /// How many ended subagents a conversation remembers, to link to them if they are continued.
 const MAX_REMEMBERED: usize = 128;
@@ -91,12 +90,14 @@ impl Tree {
             Event::SubagentStarted { agent, call, name, sole } => self.start_subagent(agent, call, name, sole, out),
             Event::Identified { node, id } => self.identify(node, id),
             Event::Backgrounded { agent } => self.update(agent, |agent| agent.background = true),
-            Event::Witnessed { agent } => self.update(agent, |agent| agent.witnessed = true),
+            Event::AllCallsVisible { agent } => self.update(agent, |agent| agent.witnessed = true),
             Event::Described { node, attribute: Attribute::Provider, value: Value::Name(provider) } => {
                 self.update(node, |agent| agent.provider = Some(provider));
             }
             Event::Described { node, attribute, value } => self.keep(node, Item::Attribute(attribute, value)),
-            Event::Said { agent, voice, content, response } => self.say(agent, voice, content, response, time, out),
+            Event::ContentBlock { agent, voice, content, response } => {
+                self.say(agent, voice, content, response, time, out)
+            }
             Event::Reported { agent, answer } => self.report(agent, answer, time, out),
             Event::Noted { agent, note, attributes } => {
                 self.record(agent, SpanEvent { name: EventName::Note(note), time, attributes }, out);
@@ -105,13 +106,13 @@ impl Tree {
             Event::ModelCall { agent, call } => self.model_call(agent, call, time, out),
             Event::ModelCallEnded { agent, ending } => self.end_model_call(agent, ending, time, out),
             Event::Active { node } => self.extend(node, time),
-            Event::Judged { node, ending } => {
+            Event::OutcomeSet { node, ending } => {
                 if let Some(node) = self.nodes.get_mut(&node).filter(|node| !node.ended) {
                     node.ending = ending;
                 }
             }
             Event::Ended { node } => self.end(node, out),
-            Event::Spent { run, tokens, cost } => {
+            Event::UsageReported { run, tokens, cost } => {
                 if let Some(run) = self.runs.get_mut(&run) {
                     let before = run.stated_tokens;
                     run.stated_tokens = tokens.map(|tokens| tokens.plus(before.unwrap_or_default())).or(before);

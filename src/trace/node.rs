@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{SpanRef, TimeSource};
-use crate::attribute::Name;
-use crate::event::{Ending, ModelCall, NodeId, Tokens};
-use crate::time::Time;
+use crate::model::attribute::Name;
+use crate::model::event::{Ending, ModelCall, NodeId, Tokens};
+use crate::model::time::Time;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {

@@ -8,11 +8,11 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::{EventName, Output, Span, SpanKind, Stamp, Timeline, Tree, id};
-use crate::attribute::Attribute;
-use crate::content::Policy;
-use crate::event::Ending;
-use crate::format::{Emitter, Format, Origin, Reader, Silence};
-use crate::time::Time;
+use crate::agents::{Emitter, Format, Origin, Reader, Timeout};
+use crate::model::attribute::Attribute;
+use crate::model::content::Policy;
+use crate::model::event::Ending;
+use crate::model::time::Time;
 
 #[derive(Clone, Debug)]
 struct Script {
@@ -187,7 +187,7 @@ fn trace(lines: &[Line], restart_at: Option<usize>) -> Vec<Span> {
             Some(json) => {
                 _ = reader.read(&Format::ClaudeStream.parse(&json).unwrap(), "session", Origin::default(), &mut emitter)
             }
-            None => reader.fall_silent(Silence::Final, &mut emitter),
+            None => reader.fall_silent(Timeout::Final, &mut emitter),
         }
         let stamp = Stamp { recorded: Some(Time(1_000 + index as u64)), ..Stamp::default() };
         timeline.admit(stamp, &mut events, |moment, event| tree.apply(moment, event, &mut out));

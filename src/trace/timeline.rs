@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Event, NodeId};
-use crate::time::Time;
+use crate::model::event::{Event, NodeId};
+use crate::model::time::Time;
 
 /// How much input may wait for a time before it is laid out as it is.
 const MAX_HELD_BYTES: usize = 4 << 20;

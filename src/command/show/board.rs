@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use super::screen::Screen;
 use crate::config::ShowArgs;
+use crate::model::span::Span;
+use crate::model::time::Time;
 use crate::pipeline::{Harvest, Pipeline};
-use crate::sink::terminal::{self, Outline, Progress};
-use crate::time::Time;
-use crate::trace::Span;
+use crate::render::{self, Outline, Progress};
 
 /// The least time between two updates. After a slow one, the pause is this many times its length.
 const UPDATE_INTERVAL: Duration = Duration::from_millis(100);
@@ -134,7 +134,7 @@ impl<'a> Board<'a> {
         super::draw(spans, &mut self.screen)
     }
 
-    fn tell(&mut self, lines: Vec<terminal::Line>) -> io::Result<()> {
+    fn tell(&mut self, lines: Vec<render::Line>) -> io::Result<()> {
         if !lines.is_empty() && std::mem::take(&mut self.after_tree) {
             self.screen.separate()?;
         }
@@ -186,7 +186,7 @@ impl<'a> Board<'a> {
         let (traces, outlines): (Vec<u128>, Vec<Outline>) = self.picked().into_iter().unzip();
         if self.screen.can_redraw {
             let (view, height) = self.screen.frame_view();
-            let frame = terminal::frame(&outlines, &view, height);
+            let frame = render::frame(&outlines, &view, height);
             return self.screen.redraw(frame);
         }
         let (view, mut lines) = (self.screen.view(), Vec::new());
@@ -204,8 +204,7 @@ impl<'a> Board<'a> {
     pub fn close(&mut self, pipeline: &Pipeline) -> io::Result<()> {
         self.preview(pipeline);
         let view = self.screen.view();
-        let trees: Vec<_> =
-            self.picked().iter().rev().map(|(_, outline)| terminal::waterfall(outline, &view)).collect();
+        let trees: Vec<_> = self.picked().iter().rev().map(|(_, outline)| render::waterfall(outline, &view)).collect();
         self.screen.print([])?;
         for tree in trees {
             self.screen.separate()?;

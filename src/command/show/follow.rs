@@ -13,12 +13,12 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::board::Board;
 use super::screen::Screen;
 use crate::command::once::HOW_TO_PRODUCE;
-use crate::config::{Input, Misuse, ShowArgs};
+use crate::config::{Input, ShowArgs, UsageError};
 use crate::log::counted;
+use crate::model::time::Time;
 use crate::pipeline::{Follower, PipeInput, Pipeline};
 use crate::source::pipe;
-use crate::state::Store;
-use crate::time::Time;
+use crate::store::Store;
 
 /// The longest sleep, which is how soon a resize or a signal is noticed.
 const TICK: Duration = Duration::from_millis(100);
@@ -29,7 +29,7 @@ pub fn run(arguments: &ShowArgs, input: Input, screen: Screen) -> anyhow::Result
     let Input { paths, roots, mut options } = input;
     let pipe = paths.iter().find(|path| pipe::is_pipe(path));
     if pipe.is_some() && paths.len() > 1 {
-        return Err(Misuse("--follow takes either files or one pipe".into()).into());
+        return Err(UsageError("--follow takes either files or one pipe".into()).into());
     }
     let mut board = Board::new(arguments, screen, if pipe.is_some() { Time::default() } else { options.since });
     if options.since == Time::default() && !paths.iter().all(|path| path.is_file()) {

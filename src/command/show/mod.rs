@@ -12,9 +12,9 @@ use std::time::Duration;
 use super::once::Reading;
 use crate::config::{Environment, ShowArgs};
 use crate::log::counted;
-use crate::sink::terminal::{self, Listing, Outline};
-use crate::time::Time;
-use crate::trace::Span;
+use crate::model::span::Span;
+use crate::model::time::Time;
+use crate::render::{self, Listing, Outline};
 use pick::{Picked, Picker};
 use screen::Screen;
 
@@ -78,7 +78,7 @@ fn present(picked: &Picked, screen: &mut Screen) -> io::Result<()> {
         return screen.print(view.remark(&format!("Nothing failed in {}.", counted(picked.runs_with_id, "run"))));
     }
     if picked.drawn.is_empty() {
-        screen.print(terminal::list(&picked.listings, &view))?;
+        screen.print(render::list(&picked.listings, &view))?;
         screen.separate()?;
         let count = counted(picked.listings.len() as u64, "run");
         return screen.print(view.remark(&format!("{count}. Pick with --run ID, --last or --failed.")));
@@ -89,7 +89,7 @@ fn present(picked: &Picked, screen: &mut Screen) -> io::Result<()> {
 fn draw(spans: &[Span], screen: &mut Screen) -> io::Result<()> {
     let Some(outline) = Outline::finished(spans) else { return Ok(()) };
     screen.separate()?;
-    screen.print(terminal::waterfall(&outline, &screen.view()))
+    screen.print(render::waterfall(&outline, &screen.view()))
 }
 
 fn no_such_run(id: &str) -> String {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::config::ShowArgs;
-use crate::sink::terminal::{Listing, Outline};
-use crate::time::Time;
-use crate::trace::Span;
+use crate::model::span::Span;
+use crate::model::time::Time;
+use crate::render::{Listing, Outline};
 
 /// More runs than this are listed.
 const MAX_DRAWN: usize = 3;

@@ -5,15 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
+use crate::export::LaneName;
+use crate::export::admin::Pulse;
+use crate::export::alert::AlertKind;
+use crate::export::durable::Durable;
 use crate::log::{Throttle, counted};
+use crate::metrics::{Metrics, Readings};
+use crate::model::time::Time;
 use crate::pipeline::{Follower, Pipeline};
-use crate::sink::LaneName;
-use crate::sink::admin::Pulse;
-use crate::sink::alert::AlertKind;
-use crate::sink::durable::Durable;
-use crate::sink::metrics::{Metrics, Readings};
-use crate::state::Outgoing;
-use crate::time::Time;
+use crate::store::Outgoing;
 
 /// How much is read between two commits.
 const COMMIT_BYTES: u64 = 2 << 20;

@@ -14,17 +14,17 @@ use daemon::{Daemon, Parts};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use crate::config::{Environment, Input, Misuse, WatchArgs};
-use crate::content::Kinds;
+use crate::config::{Environment, Input, UsageError, WatchArgs};
+use crate::export::Courier;
+use crate::export::admin::{self, Pulse};
+use crate::export::durable::Durable;
+use crate::export::spill::Spill;
+use crate::metrics::Metrics;
+use crate::model::content::Kinds;
+use crate::model::time::Time;
 use crate::pipeline::{Follower, Pipeline};
-use crate::sink::Courier;
-use crate::sink::admin::{self, Pulse};
-use crate::sink::durable::Durable;
-use crate::sink::metrics::Metrics;
-use crate::sink::spill::Spill;
 use crate::source::pipe;
-use crate::state::Store;
-use crate::time::Time;
+use crate::store::Store;
 
 /// The note that tells a state directory's very first start from later ones.
 const FIRST_START: &str = "first_start";
@@ -41,7 +41,7 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
     let store = Store::open(&state)?;
     let outbox_limit = u64::from(arguments.outbox_limit) << 20;
     let set_aside = Spill::set_aside(&state).limited_to(outbox_limit);
-    let courier = Courier::start(&destinations, set_aside.into(), true).map_err(Misuse::from)?;
+    let courier = Courier::start(&destinations, set_aside.into(), true).map_err(UsageError::from)?;
 
     let paths: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
     let lanes: Vec<String> =
@@ -83,13 +83,13 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
     Ok(ExitCode::SUCCESS)
 }
 
-pub(super) fn input(arguments: &WatchArgs, state: &Path, environment: &Environment) -> Result<Input, Misuse> {
+pub(super) fn input(arguments: &WatchArgs, state: &Path, environment: &Environment) -> Result<Input, UsageError> {
     if let Some(path) = arguments.paths.iter().find(|path| pipe::is_pipe(path)) {
-        return Err(Misuse(format!("watch follows files; for a pipe, use `tailspan export {}`", path.display())));
+        return Err(UsageError(format!("watch follows files; for a pipe, use `tailspan export {}`", path.display())));
     }
     super::overlap::check(arguments.delivery.output.as_deref(), &arguments.paths)?;
     let own: Vec<std::path::PathBuf> =
-        crate::state::own_files(state).chain(arguments.delivery.output.clone()).collect();
+        crate::store::own_files(state).chain(arguments.delivery.output.clone()).collect();
     let own: Vec<&Path> = own.iter().map(AsRef::as_ref).collect();
     let mut input = arguments.selection.input(&arguments.paths, &own, &arguments.common, environment)?;
     input.options.idle_timeout = arguments.idle_timeout;

@@ -1,0 +1,356 @@
+//! Tool calls and their results, among them the ones that start subagents.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::line::{Block, Line, text_of};
+use super::session::Session;
+use super::wording;
+use crate::agents::Emitter;
+use crate::agents::lenient::{Count, Fields, Flag, Object, Str, decode};
+use crate::model::attribute::{Attribute, Attributes, Name, name};
+use crate::model::content::Kind;
+use crate::model::event::{Ending, ErrorType, Event, NodeId, Note};
+use crate::model::time::Time;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Call {
+    pub node: NodeId,
+    pub id: Option<Name>,
+    pub tool: Name,
+    pub inferred: bool,
+    pub denied: bool,
+    pub subagent: Option<NodeId>,
+    /// These three are kept only for calls that can start a subagent.
+    pub agent_type: Option<Name>,
+    pub prompt: Option<u64>,
+    pub time: Time,
+}
+
+impl Call {
+    /// It starts a subagent unless it fails.
+    pub fn delegates(&self) -> bool {
+        matches!(&*self.tool, "Agent" | "Task")
+    }
+
+    pub fn may_delegate(&self) -> bool {
+        self.delegates() || matches!(&*self.tool, "Skill" | "SendMessage")
+    }
+}
+
+pub fn fingerprint(text: &str) -> u64 {
+    xxh3_64(text.trim().as_bytes())
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Input<'a> {
+    command: Str<'a>,
+    file_path: Str<'a>,
+    notebook_path: Str<'a>,
+    pattern: Str<'a>,
+    url: Str<'a>,
+    query: Str<'a>,
+    skill: Str<'a>,
+    subject: Str<'a>,
+    summary: Str<'a>,
+    description: Str<'a>,
+    path: Str<'a>,
+    prompt: Str<'a>,
+    message: Str<'a>,
+    subagent_type: Str<'a>,
+}
+
+impl Input<'_> {
+    fn gist(&self) -> Option<&str> {
+        let Self { command, file_path, notebook_path, pattern, url, query, skill, subject, summary, .. } = self;
+        let fields = [command, file_path, notebook_path, pattern, url, query, skill, subject, summary];
+        fields.into_iter().chain([&self.description, &self.path, &self.prompt]).find_map(Str::get)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct ResultDetails<'a> {
+    status: Str<'a>,
+    agent_id: Str<'a>,
+    resumed_agent_id: Str<'a>,
+    agent_type: Str<'a>,
+    is_async: Flag,
+    total_duration_ms: Count,
+    content: Option<&'a RawValue>,
+    result: Option<&'a RawValue>,
+}
+
+/// What the result of a call says of its subagent.
+#[derive(Debug, Default)]
+pub struct Returned<'a> {
+    /// The result shows that there was a subagent.
+    pub delegated: bool,
+    pub agent_id: Option<Name>,
+    pub agent_type: Option<Name>,
+    pub background: bool,
+    millis: Option<u64>,
+    text: String,
+    /// Where the result has them apart from its text. Most subagents' own lines have already said them.
+    own_words: Option<&'a RawValue>,
+}
+
+impl<'a> Returned<'a> {
+    /// `None` for a call that has nothing to do with subagents, whose result then stays undecoded.
+    pub fn parse(call: &Call, block: &Block, line: &Line<'a>) -> Option<Self> {
+        if !call.may_delegate() && call.subagent.is_none() && !call.inferred {
+            return None;
+        }
+        let details = decode::<Fields<ResultDetails>>(line.tool_use_result);
+        let absent = ResultDetails::default();
+        let details = details.get().unwrap_or(&absent);
+        let text = text_of(block.content);
+        let resumed = || details.resumed_agent_id.get().or_else(|| wording::resumed_agent_id(&text));
+        let resumed = (&*call.tool == "SendMessage").then(resumed).flatten();
+        let quoted_id = || wording::agent_id(&text).filter(|_| call.delegates());
+        let agent_id = details.agent_id.get().or(resumed).or_else(quoted_id).map(name);
+        // Teammates and remote agents work in conversations of their own.
+        let elsewhere = matches!(details.status.text(), "teammate_spawned" | "remote_launched");
+        let forked = || text.contains("(forked execution)");
+        let launched = details.status.text() == "async_launched" || details.is_async.is_set();
+        Some(Self {
+            delegated: !elsewhere && (agent_id.is_some() || !block.is_error.is_set() && (call.delegates() || forked())),
+            agent_type: details.agent_type.name(),
+            background: launched || resumed.is_some() || wording::is_launch_receipt(&text),
+            millis: details.total_duration_ms.0,
+            own_words: details.content.or(details.result),
+            agent_id,
+            text,
+        })
+    }
+
+    fn report(&self) -> String {
+        let own_words = self.own_words.map(|raw| text_of(Some(raw)));
+        wording::report(own_words.as_deref().unwrap_or(&self.text))
+    }
+}
+
+impl Session {
+    pub fn call(&self, agent: NodeId, node: NodeId) -> Option<&Call> {
+        self.agents.get(&agent)?.calls.iter().rev().find(|call| call.node == node)
+    }
+
+    pub fn call_mut(&mut self, agent: NodeId, node: NodeId) -> Option<&mut Call> {
+        self.agents.get_mut(&agent)?.calls.iter_mut().rev().find(|call| call.node == node)
+    }
+
+    /// The open call with this id that has no subagent yet, as its agent and itself.
+    pub fn unclaimed_call(&self, id: &str) -> Option<(NodeId, NodeId)> {
+        self.agents.iter().rev().find_map(|(node, agent)| {
+            let call = agent.calls.iter().find(|call| call.id.as_deref() == Some(id) && call.subagent.is_none())?;
+            Some((*node, call.node))
+        })
+    }
+
+    pub fn start_call(&mut self, agent: NodeId, block: &Block, line: &Line, out: &mut Emitter) {
+        let Some(caller) = self.agents.get_mut(&agent) else { return };
+        let (id, tool) = (block.id.name(), block.name.name().unwrap_or_else(|| "unknown".into()));
+        let mut call = Call { id: id.clone(), tool: tool.clone(), ..Call::default() };
+        let inferred =
+            caller.calls.iter().rev().take(64).position(|call| call.inferred && call.id == id && id.is_some());
+        if let Some(from_end) = inferred {
+            let inferred = caller.calls.remove(caller.calls.len() - 1 - from_end);
+            (call.node, call.subagent) = (inferred.node, inferred.subagent);
+            out.emit(Event::CallConfirmed { call: call.node, tool });
+        } else {
+            call.node = self.next.advance();
+            out.emit(Event::CallStarted { call: call.node, agent, tool, id });
+        }
+
+        let input = decode::<Fields<Input>>(block.input);
+        let absent = Input::default();
+        let input = input.get().unwrap_or(&absent);
+        let prompt = input.prompt.get().or(input.message.get()).filter(|_| call.may_delegate());
+        if let Some(prompt) = prompt {
+            let description = input.description.get().or(input.summary.get()).unwrap_or_default();
+            let (description, prompt) =
+                (out.policy.text(Kind::Prompts, description), out.policy.text(Kind::Prompts, prompt));
+            out.emit(Event::Briefed { call: call.node, description, prompt });
+        }
+        // The arguments of such a call are a prompt as well.
+        if prompt.is_none() || out.policy.allows(Kind::Prompts) {
+            out.describe(
+                call.node,
+                Attribute::Summary,
+                input.gist().and_then(|gist| out.policy.summary(Kind::ToolInput, gist)),
+            );
+            out.describe(call.node, Attribute::Arguments, block.input.and_then(|raw| out.policy.arguments(raw.get())));
+        }
+        if call.may_delegate() {
+            (call.agent_type, call.prompt) = (input.subagent_type.name(), prompt.map(fingerprint));
+            call.time = line.time().unwrap_or_default();
+        }
+        let subagent = call.subagent;
+        caller.calls.push(call);
+        if let Some(spawn) = subagent.and_then(|subagent| self.spawn_mut(subagent)) {
+            spawn.inferred = false;
+        }
+    }
+
+    pub fn infer_call(
+        &mut self,
+        agent: NodeId,
+        tool: &str,
+        id: Option<Name>,
+        seed: Option<Name>,
+        out: &mut Emitter,
+    ) -> NodeId {
+        let (node, tool) = (self.next.advance(), name(tool));
+        let seed = seed.unwrap_or_else(|| format!("{}\0{}", id.as_deref().unwrap_or_default(), node.0).into());
+        out.emit(Event::CallInferred { call: node, agent, tool: tool.clone(), seed });
+        if let Some(id) = id.clone() {
+            out.emit(Event::Identified { node, id });
+        }
+        if let Some(agent) = self.agents.get_mut(&agent) {
+            agent.calls.push(Call { node, id, tool, inferred: true, ..Call::default() });
+        }
+        node
+    }
+
+    /// In a file that begins inside a nested subagent, its call was inferred under another agent than `speaker`,
+    /// who now gets its result.
+    pub fn guessed_caller(&self, speaker: NodeId, id: &str) -> Option<NodeId> {
+        let has_id = |call: &Call| call.id.as_deref() == Some(id);
+        if self.agents.get(&speaker)?.calls.iter().any(has_id) {
+            return None;
+        }
+        let guessed = |call: &Call| call.inferred && has_id(call) && call.subagent != Some(speaker);
+        self.agents.iter().find(|(_, agent)| agent.calls.iter().any(guessed)).map(|(node, _)| *node)
+    }
+
+    /// The call that a result answers, inferred if its line is missing.
+    pub fn answered_call(&mut self, agent: NodeId, block: &Block, out: &mut Emitter) -> NodeId {
+        let id = block.tool_use_id.get();
+        let returned =
+            |call: &Call| call.subagent.and_then(|subagent| self.spawn(subagent)).is_some_and(|spawn| spawn.returned);
+        let open = self
+            .agents
+            .get(&agent)
+            .and_then(|agent| agent.calls.iter().find(|call| call.id.as_deref() == id && !returned(call)));
+        match open {
+            Some(call) => call.node,
+            None => self.infer_call(agent, "unknown", block.tool_use_id.name(), None, out),
+        }
+    }
+
+    /// Applies a result. A subagent that only this result shows is started here.
+    pub fn return_call(&mut self, agent: NodeId, node: NodeId, block: &Block, line: &Line, out: &mut Emitter) {
+        let Some(call) = self.call(agent, node).cloned() else { return };
+        let returned = Returned::parse(&call, block, line);
+        let ending = if block.is_error.is_set() { self.refusal(agent, &call, block, line, out) } else { Ending::Ok };
+        if out.policy.allows(Kind::ToolOutput) && (ending == Ending::Ok || out.policy.allows(Kind::Errors)) {
+            out.describe(node, Attribute::Result, out.policy.text(Kind::ToolOutput, &text_of(block.content)));
+        } else if let Ending::Error(_, message) = &ending {
+            out.describe(node, Attribute::Result, message.clone());
+        }
+        out.emit(Event::Active { node });
+        if self.runs.contains_key(&agent) {
+            self.main_is_ready();
+        }
+        let subagent = call.subagent.or_else(|| {
+            let returned = returned.as_ref().filter(|returned| returned.delegated)?;
+            Some(self.start_subagent((agent, node), returned.agent_id.clone(), returned.agent_type.clone(), out))
+        });
+        // A call that ran a subagent takes its outcome from that, unless it failed by itself.
+        if subagent.is_none() || ending != Ending::Ok {
+            out.emit(Event::OutcomeSet { node, ending: Some(ending.clone()) });
+        }
+        match (subagent.filter(|subagent| self.agents.contains_key(subagent)), returned) {
+            (Some(subagent), Some(returned)) => self.return_subagent(subagent, returned, ending, out),
+            _ => self.end_call(agent, node, out),
+        }
+    }
+
+    fn return_subagent(&mut self, node: NodeId, returned: Returned, result: Ending, out: &mut Emitter) {
+        self.identify(node, returned.agent_id.clone(), out);
+        if returned.background {
+            self.send_to_background(node, out);
+        }
+        let Some(agent) = self.agents.get_mut(&node) else { return };
+        let answered = agent.own == Some(Ending::Ok) || agent.told == Some(Ending::Ok);
+        let witnessed = agent.witnessed;
+        let Some(spawn) = &mut agent.spawn else { return };
+        spawn.returned = true;
+        let (caller, call, waits) = (spawn.caller, spawn.call, spawn.announced && !spawn.notified);
+        if spawn.background && result == Ending::Ok {
+            return self.end_call(caller, call, out);
+        }
+        let ending = match (result, wording::turn_limit_note(&returned.text)) {
+            (Ending::Error(..), _) => wording::failure(&returned.text, out),
+            (Ending::Ok, Some(note)) => out.error(ErrorType::MaxTurns, note),
+            (Ending::Ok, None) if !answered && returned.report().starts_with("API Error") => {
+                wording::failure(&returned.report(), out)
+            }
+            (ending, _) => ending,
+        };
+        if !witnessed && matches!(ending, Ending::Ok | Ending::Error(ErrorType::MaxTurns, _)) {
+            self.report(node, &returned.report(), out);
+        }
+        out.lasted(call, returned.millis);
+        out.emit(Event::Active { node });
+        self.tell(node, ending, out);
+        if !waits {
+            self.end_subagent(node, out);
+        }
+    }
+
+    pub fn report(&mut self, agent: NodeId, report: &str, out: &mut Emitter) {
+        if !report.trim().is_empty() {
+            out.emit(Event::Reported { agent, answer: out.policy.text(Kind::Text, report) });
+        }
+    }
+
+    /// Why a result is an error.
+    fn refusal(&mut self, agent: NodeId, call: &Call, block: &Block, line: &Line, out: &mut Emitter) -> Ending {
+        #[derive(Default, Deserialize)]
+        #[serde(default, bound(deserialize = "'de: 'a"))]
+        struct Meta<'a> {
+            non_execution_kind: Str<'a>,
+        }
+        let text = text_of(block.content);
+        if wording::is_declined(&text) {
+            return Ending::Interrupted;
+        }
+        let metas = decode::<Vec<Object<Meta>>>(line.tool_result_meta);
+        let stated = metas.iter().flatten().find_map(|meta| meta.get()?.non_execution_kind.get());
+        let refused = stated
+            .or(line.tool_denial_kind.get())
+            .is_some_and(|kind| kind.contains("permission") || kind.contains("rejected"));
+        if !(call.denied || refused || wording::is_denial(&text)) {
+            return out.error(ErrorType::Tool, wording::tag(&text, "tool_use_error").unwrap_or(&text));
+        }
+        if !call.denied {
+            self.deny(agent, call.node, &text, out);
+        }
+        out.error(ErrorType::PermissionDenied, &text)
+    }
+
+    pub fn deny(&mut self, agent: NodeId, node: NodeId, reason: &str, out: &mut Emitter) {
+        let Some(call) = self.call_mut(agent, node) else { return };
+        call.denied = true;
+        let attributes = Attributes::default()
+            .with(Attribute::DeniedTool, Some(call.tool.clone()))
+            .with(Attribute::CallId, call.id.clone())
+            .with(Attribute::Content, out.policy.text(Kind::Errors, reason));
+        out.emit(Event::Noted { agent, note: Note::PermissionDenied, attributes });
+    }
+
+    pub fn end_call(&mut self, agent: NodeId, node: NodeId, out: &mut Emitter) {
+        out.emit(Event::Ended { node });
+        let Some(calls) = self.agents.get_mut(&agent).map(|agent| &mut agent.calls) else { return };
+        let Some(place) = calls.iter().rposition(|call| call.node == node) else { return };
+        let subagent = calls.remove(place).subagent;
+        if let Some(subagent) = subagent.filter(|subagent| self.spawn(*subagent).is_some_and(|spawn| !spawn.background))
+        {
+            self.forget(subagent);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Subagents whose lines are in the main transcript, as older versions write them.
+
+use super::calls::fingerprint;
+use super::line::{Line, Progress};
+use super::transcript::TranscriptReader;
+use crate::agents::lenient::{Fields, decode};
+use crate::agents::{Emitter, Step};
+use crate::model::event::{Ending, NodeId};
+
+const MAX_CHAIN_LINES: usize = 64;
+
+impl TranscriptReader {
+    /// Some versions repeat a subagent's messages in the main file. Those count only if it has no file of its own.
+    pub(super) fn progress(&mut self, line: &Line, data: &Progress, overdue: bool, out: &mut Emitter) -> Step {
+        let Some(call_id) = line.progress_call.get().filter(|_| data.kind.text() == "agent_progress") else {
+            return Step::Ignored;
+        };
+        let mut spawned =
+            self.session.agents.iter().rev().filter(|(_, agent)| {
+                agent.spawn.as_ref().is_some_and(|spawn| spawn.call_id.as_deref() == Some(call_id))
+            });
+        let node =
+            match (spawned.next().map(|(node, _)| *node), self.session.unclaimed_call(call_id), data.agent_id.name()) {
+                (Some(node), ..) => node,
+                (None, Some(call), Some(id)) => self.start_named(call, &id, None, out),
+                (None, Some(call), None) => self.session.start_subagent(call, None, None, out),
+                (None, None, _) => return Step::Ignored,
+            };
+        let Some(agent) = self.session.agents.get_mut(&node) else { return Step::Ignored };
+        let (id, witnessed) = (agent.id.clone(), agent.witnessed);
+        let Some(feed) = agent.spawn.as_mut().map(|spawn| &mut spawn.feed) else { return Step::Ignored };
+        if !feed.from_progress {
+            match id {
+                _ if feed.has_file || witnessed => return Step::Ignored,
+                Some(id) if !feed.exhausted => return Step::ReadFirst(id),
+                _ if !overdue => return Step::Wait,
+                _ => feed.from_progress = true,
+            }
+        }
+        let message = decode::<Fields<Line>>(data.message);
+        message.get().map_or(Step::Ignored, |message| self.subagent_line(node, message, true, out))
+    }
+
+    /// The subagent of a line that the oldest versions keep in the main file, chained by `parentUuid`.
+    pub(super) fn inline_subagent(&mut self, line: &Line, out: &mut Emitter) -> Option<NodeId> {
+        let parent = line.parent_uuid.get().map(fingerprint);
+        let chained = self.session.agents.iter().rev().find(|(_, agent)| {
+            let in_chain = |parent| agent.spawn.as_ref().is_some_and(|spawn| spawn.feed.chain.contains(&parent));
+            parent.is_some_and(in_chain) || agent.id.is_some() && agent.id.as_deref() == line.agent_id.get()
+        });
+        let node = match chained {
+            Some((node, _)) => *node,
+            None => {
+                let text = line.text();
+                line.message().filter(|_| text != "Warmup")?;
+                let waiting = || {
+                    let calls = self
+                        .session
+                        .agents
+                        .iter()
+                        .flat_map(|(node, agent)| agent.calls.iter().map(move |call| (*node, call)));
+                    calls.filter(|(_, call)| call.delegates() && call.subagent.is_none())
+                };
+                let call =
+                    waiting().find(|(_, call)| call.prompt == Some(fingerprint(&text))).or_else(|| waiting().next());
+                let call = call.map(|(agent, call)| (agent, call.node)).unwrap_or_else(|| {
+                    let is_alone = self.session.turn.is_none();
+                    let run = self.turn(line, out);
+                    if is_alone {
+                        self.session.judge(run, Some(Ending::Ok), out);
+                    }
+                    (run, self.session.infer_call(run, "Task", None, line.uuid.name(), out))
+                });
+                self.session.start_subagent(call, line.agent_id.name(), None, out)
+            }
+        };
+        let chain = &mut self.session.spawn_mut(node)?.feed.chain;
+        chain.drain(..(chain.len() + 1).saturating_sub(MAX_CHAIN_LINES));
+        chain.push(fingerprint(line.uuid.text()));
+        Some(node)
+    }
+}

@@ -1,0 +1,314 @@
+//! The open runs, agents and calls of one conversation, and when each ends.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::calls::Call;
+use super::totals::Totals;
+use crate::agents::{Emitter, Timeout};
+use crate::model::attribute::{Attribute, Attributes, Name};
+use crate::model::event::{Ending, Event, NodeId, Note};
+use crate::model::time::Time;
+
+const MAIN_AGENT: &str = "claude-code";
+const PROVIDER: &str = "anthropic";
+const DEFAULT_AGENT_TYPE: &str = "general-purpose";
+const MAX_PAST_SUBAGENTS: usize = 128;
+const MAX_EARLY_NOTES: usize = 64;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Session {
+    pub next: NodeId,
+    /// Main agents and subagents, oldest first.
+    pub agents: BTreeMap<NodeId, Agent>,
+    pub runs: BTreeMap<NodeId, Run>,
+    /// The run that the main agent's lines belong to.
+    pub turn: Option<NodeId>,
+    /// Notifications that no model call of the main agent has seen, oldest first.
+    pub unread: Vec<Unread>,
+    pub past: VecDeque<Past>,
+    /// What happened between runs, for the next one.
+    pub early_notes: Vec<(Note, Attributes)>,
+    pub totals: Totals,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    pub start: Time,
+    pub open_subagents: usize,
+    /// Notifications that have not begun a turn.
+    pub wakes_owed: usize,
+    pub had_subagents: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unread {
+    pub run: NodeId,
+    /// It came before the main agent's next model call began.
+    pub in_time: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Agent {
+    pub run: NodeId,
+    pub kind: Name,
+    pub id: Option<Name>,
+    pub spawn: Option<Spawn>,
+    pub calls: Vec<Call>,
+    /// How it ends according to its own lines.
+    pub own: Option<Ending>,
+    /// How it ends according to its result or notification.
+    pub told: Option<Ending>,
+    /// Its last block is text with no stop reason, which may or may not be its answer.
+    pub tentative: bool,
+    pub message: Option<Name>,
+    pub prompted: bool,
+    pub witnessed: bool,
+}
+
+impl Agent {
+    /// A failure stands, whatever the wrapper around it claims.
+    pub fn ending(&self) -> Option<Ending> {
+        match (&self.own, &self.told) {
+            (Some(own @ Ending::Error(..)), _) | (Some(own @ Ending::Interrupted), Some(_)) => Some(own.clone()),
+            (own, told) => told.clone().or(own.clone()),
+        }
+    }
+}
+
+/// How a subagent was started, and how far its call has got.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spawn {
+    pub caller: NodeId,
+    pub call: NodeId,
+    pub call_id: Option<Name>,
+    /// The call that its stream lines name. A continued subagent's lines name the first one.
+    pub label: Option<Name>,
+    pub inferred: bool,
+    pub background: bool,
+    /// It has task lines, so a notification is due.
+    pub announced: bool,
+    pub notified: bool,
+    pub returned: bool,
+    pub description: u64,
+    pub feed: super::link::Feed,
+}
+
+/// What is needed of an ended subagent if it is continued.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Past {
+    pub id: Name,
+    pub kind: Name,
+    pub label: Option<Name>,
+    pub run: NodeId,
+    /// Its lines came from the main file, so its own file would only repeat them.
+    pub doubled: bool,
+}
+
+impl Session {
+    pub fn start_run(&mut self, seed: Option<Name>, start: Time, mid_run: bool, out: &mut Emitter) -> NodeId {
+        let run = self.next.advance();
+        out.emit(Event::RunStarted { agent: run, name: MAIN_AGENT.into(), seed, mid_run });
+        out.describe(run, Attribute::Provider, Some(Name::from(PROVIDER)));
+        for (note, attributes) in self.early_notes.drain(..) {
+            out.emit(Event::Noted { agent: run, note, attributes });
+        }
+        self.agents.insert(run, Agent { run, witnessed: true, ..Agent::default() });
+        self.runs.insert(run, Run { start, ..Run::default() });
+        self.totals.runs += 1;
+        run
+    }
+
+    /// A note goes to `agent`, or else to the next run.
+    pub fn note(&mut self, agent: Option<NodeId>, note: Note, attributes: Attributes, out: &mut Emitter) {
+        match agent {
+            Some(agent) => out.emit(Event::Noted { agent, note, attributes }),
+            None if self.early_notes.len() < MAX_EARLY_NOTES => self.early_notes.push((note, attributes)),
+            None => {}
+        }
+    }
+
+    pub fn start_subagent(
+        &mut self,
+        call: (NodeId, NodeId),
+        id: Option<Name>,
+        kind: Option<Name>,
+        out: &mut Emitter,
+    ) -> NodeId {
+        let (caller, call) = call;
+        let agent = self.next.advance();
+        let past = id.as_deref().and_then(|id| self.past(id)).cloned();
+        let run = self.agents.get(&caller).map(|caller| caller.run).unwrap_or_default();
+        let mut spawn = Spawn { caller, call, ..Spawn::default() };
+        let mut asked_kind = None;
+        if let Some(open) = self.call_mut(caller, call) {
+            open.subagent = Some(agent);
+            (spawn.call_id, spawn.inferred, asked_kind) = (open.id.clone(), open.inferred, open.agent_type.clone());
+        }
+        spawn.label = past.as_ref().and_then(|past| past.label.clone()).or(spawn.call_id.clone());
+        let kind = asked_kind.or(kind).or(past.map(|past| past.kind)).unwrap_or_else(|| DEFAULT_AGENT_TYPE.into());
+        out.emit(Event::SubagentStarted { agent, call, name: kind.clone(), sole: true });
+        out.describe(agent, Attribute::Provider, Some(Name::from(PROVIDER)));
+        self.agents.insert(agent, Agent { run, kind, spawn: Some(spawn), ..Agent::default() });
+        self.identify(agent, id, out);
+        if let Some(run) = self.runs.get_mut(&run) {
+            run.open_subagents += 1;
+            run.had_subagents = true;
+        }
+        agent
+    }
+
+    pub fn identify(&mut self, node: NodeId, id: Option<Name>, out: &mut Emitter) {
+        if let (Some(agent), Some(id)) = (self.agents.get_mut(&node).filter(|agent| agent.id.is_none()), id) {
+            agent.id = Some(id.clone());
+            out.emit(Event::Identified { node, id });
+        }
+    }
+
+    pub fn send_to_background(&mut self, agent: NodeId, out: &mut Emitter) {
+        if let Some(spawn) = self.spawn_mut(agent).filter(|spawn| !spawn.background) {
+            spawn.background = true;
+            out.emit(Event::Backgrounded { agent });
+        }
+    }
+
+    pub fn spawn(&self, agent: NodeId) -> Option<&Spawn> {
+        self.agents.get(&agent)?.spawn.as_ref()
+    }
+
+    pub fn spawn_mut(&mut self, agent: NodeId) -> Option<&mut Spawn> {
+        self.agents.get_mut(&agent)?.spawn.as_mut()
+    }
+
+    /// The open subagent with this id in the input.
+    pub fn subagent(&self, id: &str) -> Option<NodeId> {
+        self.agents.iter().rev().find(|(_, agent)| agent.id.as_deref() == Some(id)).map(|(node, _)| *node)
+    }
+
+    pub fn past(&self, id: &str) -> Option<&Past> {
+        self.past.iter().rev().find(|past| &*past.id == id)
+    }
+
+    /// Sets how an agent ends according to its own lines; `None` while it is at work.
+    pub fn judge(&mut self, node: NodeId, own: Option<Ending>, out: &mut Emitter) {
+        let Some(agent) = self.agents.get_mut(&node) else { return };
+        agent.tentative = false;
+        if agent.own != own {
+            agent.own = own;
+            out.emit(Event::OutcomeSet { node, ending: agent.ending() });
+        }
+    }
+
+    /// Sets how a subagent ends according to someone else. The first failure is the most exact, but being
+    /// stopped explains any failure.
+    pub fn tell(&mut self, node: NodeId, told: Ending, out: &mut Emitter) {
+        let Some(agent) = self.agents.get_mut(&node) else { return };
+        if matches!(agent.told, None | Some(Ending::Ok)) || told == Ending::Interrupted {
+            agent.told = Some(told);
+        }
+        out.emit(Event::OutcomeSet { node, ending: agent.ending() });
+    }
+
+    pub fn notify(&mut self, run: NodeId) {
+        if let Some(open) = self.runs.get_mut(&run) {
+            open.wakes_owed += 1;
+            self.unread.push(Unread { run, in_time: false });
+        }
+    }
+
+    /// The main agent has all it needs for its next model call, which will see the notifications so far.
+    pub fn main_is_ready(&mut self) {
+        for unread in &mut self.unread {
+            unread.in_time = true;
+        }
+    }
+
+    pub fn end_subagent(&mut self, node: NodeId, out: &mut Emitter) {
+        let Some(spawn) = self.spawn(node).cloned() else { return };
+        out.emit(Event::Ended { node });
+        self.forget(node);
+        if spawn.returned || spawn.inferred {
+            self.end_call(spawn.caller, spawn.call, out);
+        }
+    }
+
+    /// Drops a subagent that has ended, and the foreground subagents that end with it.
+    pub fn forget(&mut self, node: NodeId) {
+        let mut ending = vec![node];
+        while let Some(node) = ending.pop() {
+            let Some(agent) = self.agents.remove(&node) else { continue };
+            let children = agent.calls.iter().filter_map(|call| call.subagent);
+            ending.extend(children.filter(|child| self.spawn(*child).is_some_and(|spawn| !spawn.background)));
+            if let Some(run) = self.runs.get_mut(&agent.run) {
+                run.open_subagents = run.open_subagents.saturating_sub(1);
+            }
+            if let (Some(id), Some(spawn)) = (agent.id, agent.spawn) {
+                if self.past.len() == MAX_PAST_SUBAGENTS {
+                    self.past.pop_front();
+                }
+                let doubled = spawn.feed.is_in_main_file();
+                self.past.push_back(Past { id, kind: agent.kind, label: spawn.label, run: agent.run, doubled });
+            }
+        }
+    }
+
+    /// Ends the calls that the main agent left open. Background subagents go on.
+    pub fn end_calls(&mut self, run: NodeId, out: &mut Emitter) {
+        let calls: Vec<NodeId> =
+            self.agents.get(&run).into_iter().flat_map(|main| &main.calls).map(|call| call.node).collect();
+        for call in calls.into_iter().rev() {
+            self.end_call(run, call, out);
+        }
+    }
+
+    pub fn end_turn(&mut self, run: NodeId, out: &mut Emitter) {
+        self.end_calls(run, out);
+        self.turn = self.turn.filter(|turn| *turn != run);
+    }
+
+    pub fn end_run(&mut self, run: NodeId, out: &mut Emitter) {
+        out.emit(Event::Ended { node: run });
+        self.runs.remove(&run);
+        self.agents.remove(&run);
+        let subagents: Vec<NodeId> =
+            self.agents.iter().filter(|(_, agent)| agent.run == run).map(|(node, _)| *node).collect();
+        for subagent in subagents {
+            self.forget(subagent);
+        }
+        self.unread.retain(|unread| unread.run != run);
+        self.turn = self.turn.filter(|turn| *turn != run);
+    }
+
+    /// The shortest silence that ends a run.
+    pub fn patience(&self, run: NodeId) -> Timeout {
+        let no_subagent = self.runs.get(&run).is_some_and(|run| run.open_subagents == 0);
+        match self.agents.get(&run).filter(|main| main.own.is_some() && no_subagent) {
+            Some(main) if main.tentative => Timeout::Long,
+            Some(_) => Timeout::Brief,
+            None => Timeout::Final,
+        }
+    }
+
+    pub fn awaits(&self) -> Option<Timeout> {
+        self.runs.keys().map(|run| self.patience(*run)).min()
+    }
+
+    pub fn fall_silent(&mut self, silence: Timeout, out: &mut Emitter) {
+        let over: Vec<NodeId> = self.runs.keys().copied().filter(|run| self.patience(*run) <= silence).collect();
+        for run in over {
+            self.end_run(run, out);
+        }
+    }
+
+    /// For when the input says that a run's main agent is done.
+    pub fn end_if_at_rest(&mut self, run: NodeId, out: &mut Emitter) {
+        if self.patience(run) < Timeout::Final && !self.unread.iter().any(|unread| unread.run == run) {
+            self.end_run(run, out);
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! The subagents of a stream: its task lines, and the lines that name a parent call.
+
+use serde::{Deserialize, Serialize};
+
+use super::calls::fingerprint;
+use super::line::text_of;
+use super::stream::{Place, StreamReader};
+use super::wording;
+use crate::agents::{Advice, Emitter};
+use crate::model::attribute::{Attribute, Name, name};
+use crate::model::content::{Kind, Text};
+use crate::model::event::{Ending, ErrorType, Event, NodeId, Voice};
+
+const TEXT_NOT_FORWARDED: Advice =
+    "subagents' thinking and text are not in this stream; pass `--forward-subagent-text` to claude to trace them";
+const MAX_SHELLS: usize = 64;
+
+/// A `task_started` line, which can come before the line of its call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Announcement {
+    id: Option<Name>,
+    call_id: Option<Name>,
+    kind: Option<Name>,
+    /// Whose call it is, should that call's line never come.
+    caller: NodeId,
+    background: bool,
+    description: Option<Text>,
+    description_print: u64,
+    prompt: Option<Text>,
+    has_prompt: bool,
+}
+
+/// A task that is no subagent. It holds no run open, but its end can wake the main agent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shell {
+    id: Name,
+    call_id: Option<Name>,
+    run: NodeId,
+}
+
+impl StreamReader {
+    pub(super) fn task_started(&mut self, at: Place, out: &mut Emitter) -> bool {
+        let line = at.line;
+        let call = self.session.unclaimed_call(line.tool_use_id.text());
+        let delegates =
+            call.and_then(|(agent, call)| self.session.call(agent, call)).is_some_and(|call| call.may_delegate());
+        let is_agent =
+            line.task_type.get().map_or(delegates || line.subagent_type.is_some(), |kind| kind == "local_agent");
+        if !is_agent {
+            let run = call.and_then(|(agent, _)| self.session.agents.get(&agent)).map(|agent| agent.run);
+            if let (Some(id), Some(run)) = (line.task_id.name(), run.or(self.session.turn)) {
+                self.shells.drain(..(self.shells.len() + 1).saturating_sub(MAX_SHELLS));
+                self.shells.push(Shell { id, call_id: line.tool_use_id.name(), run });
+            }
+            return false;
+        }
+        let parent = line.parent_task_id.get().and_then(|id| self.session.subagent(id));
+        let known_caller = call.map(|(agent, _)| agent).or(parent);
+        let guessed = || self.likely_caller().filter(|_| line.spawn_depth.0 != Some(1) && line.tool_use_id.is_some());
+        let prompt = text_of(line.prompt);
+        let announcement = Announcement {
+            id: line.task_id.name(),
+            call_id: line.tool_use_id.name(),
+            kind: line.subagent_type.name(),
+            caller: known_caller.or_else(guessed).unwrap_or_else(|| self.turn(at, false, out)),
+            background: line.is_backgrounded.is_set(),
+            description: out.policy.text(Kind::Prompts, line.description.text()),
+            description_print: fingerprint(line.description.text()),
+            prompt: out.policy.text(Kind::Prompts, &prompt),
+            has_prompt: !prompt.is_empty(),
+        };
+        if known_caller.is_some() || announcement.call_id.is_none() {
+            self.start_announced(announcement, out);
+        } else {
+            self.announced.push(announcement);
+        }
+        true
+    }
+
+    /// Older versions give only the order of lines: the caller is the newest subagent that shows no calls of
+    /// its own, else the newest of all.
+    fn likely_caller(&self) -> Option<NodeId> {
+        let working = || {
+            let agents = self.session.agents.iter().rev();
+            agents.filter(|(_, agent)| agent.spawn.as_ref().is_some_and(|spawn| !spawn.notified))
+        };
+        working().find(|(_, agent)| agent.message.is_none()).or_else(|| working().next()).map(|(node, _)| *node)
+    }
+
+    fn start_announced(&mut self, task: Announcement, out: &mut Emitter) -> NodeId {
+        let session = &mut self.session;
+        let call = task.call_id.as_deref().and_then(|id| session.unclaimed_call(id));
+        // Its first lines, or the receipt of its call, can come before its task line.
+        let started = session.agents.iter().rev().take_while(|_| call.is_none()).find(|(_, agent)| {
+            agent
+                .spawn
+                .as_ref()
+                .is_some_and(|spawn| !spawn.announced && spawn.call_id.is_some() && spawn.call_id == task.call_id)
+        });
+        let agent = started.map(|(node, _)| *node).unwrap_or_else(|| {
+            let call = call.unwrap_or_else(|| {
+                let tool = if task.call_id.is_some() { "Agent" } else { "Skill" };
+                let caller = Some(task.caller).filter(|caller| session.agents.contains_key(caller));
+                let caller = caller.or(session.runs.keys().next_back().copied()).unwrap_or_default();
+                let call = session.infer_call(caller, tool, task.call_id, None, out);
+                out.describe(call, Attribute::Summary, task.description.as_ref().map(Text::summary));
+                (caller, call)
+            });
+            session.start_subagent(call, task.id.clone(), task.kind, out)
+        });
+        session.identify(agent, task.id, out);
+        if task.background {
+            session.send_to_background(agent, out);
+        }
+        let Some(open) = session.agents.get_mut(&agent) else { return agent };
+        if task.has_prompt && !open.prompted {
+            open.prompted = true;
+            out.emit(Event::ContentBlock { agent, voice: Voice::Prompt, content: task.prompt, response: None });
+        }
+        out.describe(agent, Attribute::Description, task.description);
+        if let Some(spawn) = &mut open.spawn {
+            (spawn.announced, spawn.description) = (true, task.description_print);
+        }
+        agent
+    }
+
+    /// Starts the announced subagents whose call has now been seen.
+    pub(super) fn resolve_announced(&mut self, out: &mut Emitter) {
+        for task in std::mem::take(&mut self.announced) {
+            match task.call_id.as_deref().and_then(|id| self.session.unclaimed_call(id)) {
+                Some(_) => _ = self.start_announced(task, out),
+                None => self.announced.push(task),
+            }
+        }
+    }
+
+    pub(super) fn start_all_announced(&mut self, out: &mut Emitter) {
+        for task in std::mem::take(&mut self.announced) {
+            self.start_announced(task, out);
+        }
+    }
+
+    fn start_announced_where(&mut self, wanted: impl Fn(&Announcement) -> bool, out: &mut Emitter) -> Option<NodeId> {
+        let task = self.announced.remove(self.announced.iter().position(wanted)?);
+        Some(self.start_announced(task, out))
+    }
+
+    /// The subagent that a task line is about.
+    pub(super) fn task(&mut self, at: Place, out: &mut Emitter) -> Option<NodeId> {
+        let id = at.line.task_id.get()?;
+        self.start_announced_where(|task| task.id.as_deref() == Some(id), out).or_else(|| self.session.subagent(id))
+    }
+
+    /// The subagent whose lines name the call `label`.
+    pub(super) fn subagent_under(&mut self, label: &str, at: Place, out: &mut Emitter) -> NodeId {
+        let (line, id) = (at.line, at.line.agent_id.get());
+        if let Some(agent) = self.start_announced_where(|task| task.call_id.as_deref() == Some(label), out) {
+            return agent;
+        }
+        // Gateways repeat call ids, so the newest use of one is the one that is meant.
+        let newest = self.session.agents.iter().rev().find_map(|(node, agent)| {
+            let same_agent = id.zip(agent.id.as_deref()).map(|(named, own)| named == own);
+            let labelled = agent.spawn.as_ref().is_some_and(|spawn| spawn.label.as_deref() == Some(label));
+            let unclaimed = agent.calls.iter().find(|call| {
+                call.id.as_deref() == Some(label) && call.subagent.is_none() && (call.may_delegate() || !labelled)
+            });
+            match (same_agent, unclaimed) {
+                (Some(true), _) => Some((*node, None)),
+                (_, Some(call)) if id.is_none_or(|id| self.session.subagent(id).is_none()) => {
+                    Some((*node, Some(call.node)))
+                }
+                (None, _) if labelled => Some((*node, None)),
+                _ => None,
+            }
+        });
+        let agent = match newest {
+            Some((agent, None)) => agent,
+            Some((caller, Some(call))) => {
+                self.session.start_subagent((caller, call), None, line.subagent_type.name(), out)
+            }
+            None => {
+                let earlier = id.and_then(|id| self.session.past(id)).map(|past| past.run);
+                let run = earlier
+                    .filter(|run| self.session.runs.contains_key(run))
+                    .unwrap_or_else(|| self.turn(at, true, out));
+                let tool = if label.starts_with("forked-command-") { "Skill" } else { "Agent" };
+                let call = self.session.infer_call(run, tool, Some(name(label)), None, out);
+                let agent = self.session.start_subagent((run, call), id.map(name), line.subagent_type.name(), out);
+                out.describe(
+                    agent,
+                    Attribute::Description,
+                    out.policy.text(Kind::Prompts, line.task_description.text()),
+                );
+                agent
+            }
+        };
+        if let Some(id) = id.filter(|_| self.session.agents.get(&agent).is_some_and(|agent| agent.id.is_none())) {
+            self.session.identify(agent, Some(name(id)), out);
+        }
+        // A slash command's task lines have no call id; only its own lines do.
+        if let Some(spawn) = self.session.spawn_mut(agent).filter(|spawn| spawn.label.is_none()) {
+            spawn.label = Some(name(label));
+            out.emit(Event::Identified { node: spawn.call, id: name(label) });
+        }
+        agent
+    }
+
+    pub(super) fn task_updated(&mut self, at: Place, out: &mut Emitter) -> bool {
+        let (Some(agent), Some(patch)) = (self.task(at, out), at.line.patch.get()) else { return false };
+        if patch.is_backgrounded.is_set() {
+            self.session.send_to_background(agent, out);
+        }
+        if let Some(ending) = task_ending(patch.status.text(), patch.error.text(), out) {
+            out.emit(Event::Active { node: agent });
+            self.session.tell(agent, ending, out);
+        }
+        true
+    }
+
+    pub(super) fn task_notification(&mut self, at: Place, out: &mut Emitter) -> bool {
+        let line = at.line;
+        let by_call = |reader: &Self| {
+            let mut agents = reader.session.agents.iter().rev();
+            let call_id = line.tool_use_id.get()?;
+            let unnamed = agents.find(|(_, agent)| {
+                agent.id.is_none()
+                    && agent.spawn.as_ref().is_some_and(|spawn| spawn.call_id.as_deref() == Some(call_id))
+            });
+            unnamed.map(|(node, _)| *node)
+        };
+        let Some(node) = self.task(at, out).or_else(|| by_call(self)) else {
+            return self.shell_ended(line.task_id.text());
+        };
+        let summary = text_of(line.summary);
+        let cause = line.failure.get().and_then(|failure| failure.message.get()).unwrap_or(&summary);
+        let ending = match line.turn_limit {
+            Some(_) => out.error(ErrorType::MaxTurns, wording::turn_limit_note(&summary).unwrap_or_default()),
+            None => task_ending(line.status.text(), cause, out).unwrap_or(Ending::Ok),
+        };
+        let Some(agent) = self.session.agents.get_mut(&node) else { return false };
+        let (run, witnessed) = (agent.run, agent.witnessed);
+        let Some(spawn) = &mut agent.spawn else { return false };
+        spawn.notified = true;
+        let (background, returned) = (spawn.background, spawn.returned);
+        // With no result to come, the summary is all there is of a report. Older versions repeat the description.
+        let is_report = (spawn.inferred || background)
+            && fingerprint(&summary) != spawn.description
+            && !summary.starts_with("Agent \"");
+        if is_report && !witnessed && ending == Ending::Ok {
+            self.session.report(node, &summary, out);
+        }
+        out.emit(Event::Active { node });
+        self.session.tell(node, ending, out);
+        if background {
+            self.session.notify(run);
+        }
+        if background || returned {
+            self.session.end_subagent(node, out);
+        }
+        true
+    }
+
+    fn shell_ended(&mut self, id: &str) -> bool {
+        let Some(place) = self.shells.iter().position(|shell| &*shell.id == id) else { return false };
+        let shell = self.shells.remove(place);
+        let in_foreground = shell.call_id.is_some_and(|call| self.session.unclaimed_call(&call).is_some());
+        if !in_foreground {
+            self.session.notify(shell.run);
+        }
+        true
+    }
+
+    /// For the result of a call. By then a subagent that is forwarded has said something.
+    pub(super) fn check_forwarding(&self, caller: NodeId, call: NodeId, failed: bool, out: &mut Emitter) {
+        let Some(call) = self.session.call(caller, call).filter(|call| call.delegates() && !failed) else { return };
+        let subagent = call.subagent.and_then(|subagent| self.session.agents.get(&subagent));
+        let silent = subagent.is_none_or(|agent| {
+            let ran = agent.message.is_some() || agent.told.is_some();
+            ran && !agent.witnessed && agent.own.is_none()
+        });
+        if silent && out.policy.allows(Kind::Text) {
+            out.advise(TEXT_NOT_FORWARDED);
+        }
+    }
+}
+
+/// `None` for a status that is no ending.
+pub(super) fn task_ending(status: &str, cause: &str, out: &Emitter) -> Option<Ending> {
+    match status {
+        "completed" => Some(Ending::Ok),
+        "failed" => Some(wording::failure(cause, out)),
+        "killed" | "stopped" => Some(Ending::Interrupted),
+        _ => None,
+    }
+}

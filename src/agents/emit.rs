@@ -1,0 +1,70 @@
+//! Where a reader puts what it finds.
+
+use std::time::Duration;
+
+use crate::model::attribute::{Attribute, Attributes, Name, Value};
+use crate::model::content::{Kind, Policy};
+use crate::model::event::{Ending, ErrorType, Event, NodeId};
+
+/// Something that the user could do to get better traces. Each is said once.
+pub type Advice = &'static str;
+
+pub struct Emitter<'a> {
+    pub policy: &'a Policy,
+    pub events: &'a mut Vec<Event>,
+    pub advice: &'a mut Vec<Advice>,
+}
+
+impl Emitter<'_> {
+    pub(super) fn emit(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    pub(super) fn advise(&mut self, advice: Advice) {
+        if !self.advice.contains(&advice) {
+            self.advice.push(advice);
+        }
+    }
+
+    pub(super) fn describe(&mut self, node: NodeId, attribute: Attribute, value: Option<impl Into<Value>>) {
+        if let Some(value) = value {
+            self.emit(Event::Described { node, attribute, value: value.into() });
+        }
+    }
+
+    pub(super) fn describe_all(&mut self, node: NodeId, attributes: &Attributes) {
+        for (attribute, value) in attributes.iter() {
+            self.describe(node, *attribute, Some(value.clone()));
+        }
+    }
+
+    /// What a root span says of the agent's version and its working directory.
+    pub(super) fn about_run(&self, version: Option<Name>, cwd: &str) -> Attributes {
+        let project = cwd.rsplit(['/', '\\']).find(|part| !part.is_empty()).unwrap_or_default();
+        Attributes::default()
+            .with(Attribute::Version, version)
+            .with(Attribute::Cwd, self.policy.place(cwd))
+            .with(Attribute::Project, self.policy.place(project))
+    }
+
+    /// Says how a node ends, and that it lasted until now.
+    pub(super) fn settle(&mut self, node: NodeId, ending: Ending) {
+        self.emit(Event::Active { node });
+        self.emit(Event::OutcomeSet { node, ending: Some(ending) });
+    }
+
+    pub(super) fn finish(&mut self, node: NodeId, ending: Ending) {
+        self.settle(node, ending);
+        self.emit(Event::Ended { node });
+    }
+
+    pub(super) fn lasted(&mut self, node: NodeId, millis: Option<u64>) {
+        if let Some(millis) = millis {
+            self.emit(Event::Lasted { node, duration: Duration::from_millis(millis) });
+        }
+    }
+
+    pub(super) fn error(&self, kind: ErrorType, message: &str) -> Ending {
+        Ending::Error(kind, self.policy.text(Kind::Errors, message.trim()))
+    }
+}

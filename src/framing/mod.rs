@@ -1,0 +1,3 @@
+//! Splits bytes into records.
+
+pub mod json;

@@ -1,0 +1,117 @@
+//! A finished span, as every sink receives it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::attribute::{Attribute, Attributes, Name};
+use crate::model::event::{Ending, Note};
+use crate::model::time::Time;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Span {
+    /// The run's own trace id. Nesting under `TRACEPARENT` happens at sending.
+    pub trace: u128,
+    pub id: u64,
+    pub parent: Option<u64>,
+    pub kind: SpanKind,
+    /// The agent type, tool or model: what follows the operation in the span's name.
+    pub subject: Name,
+    pub conversation: Name,
+    /// The main agent's name, which is the default `service.name`.
+    pub service: Name,
+    pub start: Time,
+    pub end: Time,
+    pub ending: Ending,
+    pub attributes: Attributes,
+    pub events: Vec<SpanEvent>,
+    /// For a subagent, the input's id of the call that started it.
+    pub call_id: Option<Name>,
+    /// The earlier invocation that this one continues.
+    pub link: Option<SpanRef>,
+}
+
+impl Span {
+    pub fn is_root(&self) -> bool {
+        self.parent.is_none()
+    }
+
+    pub fn is_subagent(&self) -> bool {
+        self.kind == SpanKind::Agent && !self.is_root()
+    }
+
+    /// Whether its run's trace id starts with these hexadecimal digits.
+    pub fn is_in_run(&self, prefix: &str) -> bool {
+        format!("{:032x}", self.trace).starts_with(prefix)
+    }
+
+    pub fn summary(&self) -> Option<&str> {
+        self.attributes.text(Attribute::Summary)
+    }
+
+    /// An upper estimate of the bytes that it takes in an OTLP protobuf request.
+    pub fn weight(&self) -> usize {
+        let names = 2 * self.subject.len() + self.conversation.len() + self.ending.cause().map_or(0, str::len);
+        400 + names + self.attributes.weight() + self.events.iter().map(SpanEvent::weight).sum::<usize>()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SpanKind {
+    Agent,
+    Tool,
+    Chat,
+    /// Carries the older events of an agent that has too many for one span.
+    Continued,
+}
+
+impl SpanKind {
+    /// The first word of the span's name.
+    pub fn operation(self) -> &'static str {
+        match self {
+            Self::Agent => "invoke_agent",
+            Self::Tool => "execute_tool",
+            Self::Chat => "chat",
+            Self::Continued => "continued",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpanRef {
+    pub trace: u128,
+    pub span: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SpanEvent {
+    pub name: EventName,
+    pub time: Time,
+    pub attributes: Attributes,
+}
+
+impl SpanEvent {
+    pub fn weight(&self) -> usize {
+        40 + self.attributes.weight()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EventName {
+    Prompt,
+    Thinking,
+    Text,
+    Note(Note),
+}
+
+impl EventName {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Prompt => "prompt",
+            Self::Thinking => "thinking",
+            Self::Text => "text",
+            Self::Note(Note::ApiRetry) => "api_retry",
+            Self::Note(Note::Compaction) => "compaction",
+            Self::Note(Note::PermissionDenied) => "permission_denied",
+            Self::Note(Note::Hook) => "hook",
+        }
+    }
+}
