@@ -1,81 +1,206 @@
 //! The state directory of every release, kept in `tests/state`, opens and drains whole.
+//!
+//! Beside each database are the spans and alerts that its own release sent from it. A later version may add
+//! attributes and fields to them, and may lose or change none.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 
 use rusqlite::Connection;
-use serde_json::Value;
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::lines::showcase_halves;
 use crate::rig::{Rig, assert_same_spans};
-use crate::support::receiver::{Answer, Receiver};
+use crate::support::receiver::{Answer, Receiver, Request};
 use crate::support::spans::Span;
 use crate::support::{export, fixture, stream, transcripts};
 
 const CURRENT: &str = "state/v1";
-const LOG: &str = "logs/showcase.jsonl";
 
-/// A line for each span, with what a later release has no reason to change.
-fn listing(spans: &[Span]) -> String {
-    let line = |span: &Span| {
-        let (parent, outcome) = (span.parent.as_deref().unwrap_or("-"), span.outcome().unwrap_or("-"));
-        format!("{} {} {parent} {}: {outcome}, {} events\n", span.trace, span.id, span.name, span.events.len())
-    };
-    spans.iter().map(line).collect::<BTreeSet<_>>().into_iter().collect()
+/// An input of the fixture, of which the release had read the first `read` bytes.
+struct Input {
+    path: String,
+    text: String,
+    read: usize,
 }
 
-/// Points the saved position of [`LOG`] at this rig's folder.
+impl Input {
+    fn new(path: &str, source: &Path, lines: usize) -> Self {
+        let text = fs::read_to_string(source).unwrap();
+        let read = text.split_inclusive('\n').take(lines).map(str::len).sum();
+        Self { path: format!("logs/{path}"), text, read }
+    }
+
+    /// A recording's transcripts, as they stood when `lines` of its one subagent's lines were written.
+    fn transcripts(recording: &str, lines: usize) -> Vec<Self> {
+        let time = |line: &str| Some(serde_json::from_str::<Value>(line).ok()?["timestamp"].as_str()?.to_owned());
+        let entries = walkdir::WalkDir::new(transcripts(recording)).into_iter().map(Result::unwrap);
+        let files = entries.filter(|entry| entry.file_type().is_file()).map(|entry| {
+            let inside = entry.path().strip_prefix(transcripts(recording)).unwrap().display();
+            Self::new(&format!("{recording}/{inside}"), entry.path(), usize::MAX)
+        });
+        let mut files: Vec<Self> = files.collect();
+        let subagent = files.iter().find(|file| file.path.contains("/agent-") && file.path.ends_with(".jsonl"));
+        let moment = subagent.unwrap().text.lines().take(lines).filter_map(time).max();
+        for file in &mut files {
+            file.read = file.text.split_inclusive('\n').take_while(|line| time(line) <= moment).map(str::len).sum();
+        }
+        files
+    }
+}
+
+/// An open run for each reader, which goes on after the upgrade.
+fn continued_inputs() -> Vec<Input> {
+    let mut inputs = Input::transcripts("foreground", 18);
+    inputs.extend([
+        Input::new("showcase.jsonl", &stream("showcase"), 62),
+        Input::new("axon-thread.jsonl", &fixture("axon/nested.jsonl"), 10),
+        Input::new("axon-log.jsonl", &fixture("state/axon-log.jsonl"), 9),
+    ]);
+    inputs
+}
+
+/// A run that failed, and open runs. Their files are gone after the upgrade, so all comes from the state.
+fn removed_inputs() -> Vec<Input> {
+    let mut inputs = Input::transcripts("sigkill", usize::MAX);
+    inputs.extend([
+        Input::new("failed.jsonl", &stream("subagent-api-400"), usize::MAX),
+        Input::new("untimed.jsonl", &stream("v2.0.77-foreground"), 3),
+    ]);
+    inputs
+}
+
+/// Moves a version 1 state to this rig's folder: its paths, and the hashes and keys that are made of them.
 fn relocate(rig: &Rig) {
     let database = Connection::open(rig.scratch.path("state/state.db")).unwrap();
-    let query = "SELECT id, state FROM files WHERE state ->> 'path' LIKE '%/' || ?";
-    let (id, file): (i64, String) = database.query_row(query, [LOG], |row| Ok((row.get(0)?, row.get(1)?))).unwrap();
-    let (mut file, path): (Value, _) = (serde_json::from_str(&file).unwrap(), rig.scratch.path(LOG));
-    let path = path.canonicalize().unwrap();
-    file["family"] = xxhash_rust::xxh3::xxh3_64(path.as_os_str().as_encoded_bytes()).into();
-    file["path"] = path.to_str().unwrap().into();
-    database.execute("UPDATE files SET state = ? WHERE id = ?", (file.to_string(), id)).unwrap();
+    let rows = |query: &str| -> Vec<(String, String)> {
+        let mut statement = database.prepare(query).unwrap();
+        statement.query_map([], |row| row.try_into()).unwrap().map(Result::unwrap).collect()
+    };
+    let replace = |old: &str, new: &str| {
+        for table in ["files", "conversations"] {
+            database.execute(&format!("UPDATE {table} SET state = replace(state, ?, ?)"), [old, new]).unwrap();
+        }
+    };
+    let renumber = |old: u64, new: u64| {
+        replace(&old.to_string(), &new.to_string());
+        for (table, column) in [("conversations", "key"), ("contents", "conversation"), ("runs", "owner")] {
+            let update = format!("UPDATE {table} SET {column} = ?2 WHERE {column} = ?1");
+            database.execute(&update, [old.cast_signed(), new.cast_signed()]).unwrap();
+        }
+    };
+    let conversations = rows("SELECT state ->> 'format', state ->> 'id' FROM conversations");
+    let root = rig.scratch.path("").canonicalize().unwrap();
+    for (old, _) in rows("SELECT state ->> 'path', '' FROM files") {
+        let new = root.join(&old[old.find("logs/").unwrap()..]);
+        replace(&format!("\"{old}\""), &json!(new).to_string());
+        for paths in Path::new(&old).ancestors().zip(new.ancestors()).take(2) {
+            let [old, new] = [paths.0, paths.1].map(|path| xxh3_64(path.as_os_str().as_encoded_bytes()));
+            renumber(old, new);
+            for (format, id) in &conversations {
+                let key = |scope| xxh3_64_with_seed(id.as_bytes(), xxh3_64_with_seed(format.as_bytes(), scope));
+                renumber(key(old), key(new));
+            }
+        }
+    }
 }
 
-/// Finishes [`LOG`], ends the other runs, and gives the spans and the kinds of the alerts.
-fn drain(rig: &Rig) -> (Vec<Span>, Vec<String>) {
-    let (webhook, (first, second)) = (Receiver::start(), showcase_halves());
-    rig.scratch.write(LOG, first + &second);
-    relocate(rig);
+/// Starts from `database`, reads the rest of the inputs, and ends the other runs. Gives the spans and the alerts.
+fn drain(database: &[u8]) -> (Vec<Span>, Vec<Value>) {
+    let (rig, webhook) = (Rig::new(), Receiver::start());
+    rig.scratch.write("state/state.db", database);
+    relocate(&rig);
+    for input in continued_inputs() {
+        rig.scratch.write(&input.path, input.text);
+    }
     let log = rig.watch(&["logs", "--close-on-exit", "--alert-webhook", &webhook.url()]).stop();
     assert!(log.contains("all that was read is delivered"), "{log}");
-    let mut kinds: Vec<String> =
-        webhook.received().iter().map(|alert| alert.json()["kind"].as_str().unwrap().to_owned()).collect();
-    kinds.sort();
-    (rig.receiver.spans(), kinds)
+    (rig.receiver.spans(), webhook.received().iter().map(Request::json).collect())
+}
+
+/// All of a span, less the version of the tailspan that sent it.
+fn span_record(span: &Span) -> Value {
+    let events = span.events.iter().map(|it| json!({"name": it.name, "time": it.time, "attributes": it.attributes}));
+    let mut resource = span.resource.clone();
+    resource.retain(|key, _| !key.ends_with(".version"));
+    json!({
+        "id": format!("{}-{}", span.trace, span.id), "parent": span.parent, "name": span.name, "start": span.start,
+        "end": span.end, "error": span.error, "attributes": span.attributes, "events": events.collect::<Value>(),
+        "links": span.links, "resource": resource,
+    })
+}
+
+/// All of an alert, less its sentence for people, which a later version may word better.
+fn alert_record(alert: &Value) -> Value {
+    let mut alert = alert.clone();
+    assert!(alert.as_object_mut().unwrap().remove("text").is_some());
+    alert
+}
+
+fn by_id(records: impl Iterator<Item = Value>) -> BTreeMap<String, Value> {
+    let mut unique = BTreeMap::new();
+    for record in records {
+        let id = record["id"].as_str().unwrap().to_owned();
+        assert!(unique.insert(id.clone(), record).is_none(), "{id} came twice");
+    }
+    unique
+}
+
+/// Lists what `actual` has lost or changed of `released`. An object may have more keys, and a list no more items.
+fn differences(place: &str, released: &Value, actual: &Value) -> Vec<String> {
+    match (released, actual) {
+        (Value::Object(released), Value::Object(_)) => released
+            .iter()
+            .flat_map(|(key, value)| differences(&format!("{place}/{key}"), value, &actual[key]))
+            .collect(),
+        (Value::Array(released), Value::Array(actual)) if released.len() == actual.len() => (0..actual.len())
+            .flat_map(|index| differences(&format!("{place}/{index}"), &released[index], &actual[index]))
+            .collect(),
+        _ if released == actual => Vec::new(),
+        _ => vec![format!("{place}: was {released}, is {actual}")],
+    }
+}
+
+#[track_caller]
+fn assert_as_released(file: &str, actual: impl Iterator<Item = Value>) {
+    let released = fs::read_to_string(fixture(file)).unwrap();
+    let (released, actual) = (by_id(released.lines().map(|line| serde_json::from_str(line).unwrap())), by_id(actual));
+    let mut faults: Vec<String> =
+        actual.keys().filter(|id| !released.contains_key(*id)).map(|id| format!("{id} is new")).collect();
+    for (id, record) in &released {
+        let place = format!("{id} {}", record["name"].as_str().unwrap_or("alert"));
+        faults.extend(actual.get(id).map_or(vec![format!("{place} is lost")], |it| differences(&place, record, it)));
+    }
+    assert!(faults.is_empty(), "against {file}:\n{}", faults.join("\n"));
 }
 
 #[test]
 fn version_1_opens_and_drains() {
-    let rig = Rig::new();
-    rig.scratch.write("state/state.db", fs::read(fixture("state/v1/state.db")).unwrap());
-    let (spans, alerts) = drain(&rig);
-    let expected = fs::read_to_string(fixture("state/v1/spans.txt")).unwrap();
-    assert_eq!(listing(&spans), expected);
-    assert_eq!(spans.len(), expected.lines().count(), "a span came twice");
-    assert_eq!(alerts, ["incomplete", "incomplete", "incomplete", "subagent-error", "subagent-error"]);
+    let (spans, alerts) = drain(&fs::read(fixture("state/v1/state.db")).unwrap());
+    assert_as_released("state/v1/spans.jsonl", spans.iter().map(span_record));
+    assert_as_released("state/v1/alerts.jsonl", alerts.iter().map(alert_record));
+    for format in ["claude-stream", "claude-transcript", "axon-thread", "axon-log"] {
+        let is_whole_run = |span: &Span| span.text("tailspan.format") == Some(format) && span.outcome() == Some("ok");
+        assert!(spans.iter().any(is_whole_run), "no run of {format} went on");
+    }
 }
 
-/// Leaves a state with spans and an alert in the outbox, a run that goes on, and three that are cut off.
+#[test]
+fn only_an_added_attribute_is_no_difference() {
+    let count = |actual| differences("", &json!({"events": [{"in": 1, "out": 2}]}), &json!({"events": actual})).len();
+    assert_eq!(count(json!([{"in": 1, "out": 2, "added": 3}])), 0);
+    assert_eq!([count(json!([{"in": 2, "out": 1}])), count(json!([{"in": 1}])), count(json!([]))], [2, 1, 1]);
+}
+
+/// Leaves a state with spans and an alert in the outbox, and the open runs of all inputs.
 #[test]
 #[ignore = "makes the fixture of a new schema version"]
 fn make_the_fixture() {
     assert!(!fixture(CURRENT).exists(), "a released fixture is never made again");
     let (rig, webhook) = (Rig::new(), Receiver::start());
-    let opening = |path, lines| fs::read_to_string(path).unwrap().split_inclusive('\n').take(lines).collect::<String>();
-    rig.scratch.write(LOG, showcase_halves().0);
-    rig.scratch.write("logs/failed.jsonl", fs::read(stream("subagent-api-400")).unwrap());
-    rig.scratch.write("logs/untimed.jsonl", opening(stream("v2.0.77-foreground"), 3));
-    rig.scratch.write("logs/axon.jsonl", opening(fixture("axon/nested.jsonl"), 10));
-    for entry in walkdir::WalkDir::new(transcripts("sigkill")).into_iter().map(Result::unwrap) {
-        let inside = entry.path().strip_prefix(transcripts("sigkill")).unwrap().display();
-        if let Ok(bytes) = fs::read(entry.path()) {
-            rig.scratch.write(&format!("logs/projects/{inside}"), bytes);
-        }
+    for input in continued_inputs().iter().chain(&removed_inputs()) {
+        rig.scratch.write(&input.path, &input.text[..input.read]);
     }
     rig.answer(503);
     webhook.behave(|_| Answer::status(503));
@@ -84,12 +209,14 @@ fn make_the_fixture() {
     database.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
     let database = fs::read(rig.scratch.path("state/state.db")).unwrap();
 
-    let elsewhere = Rig::new();
-    elsewhere.scratch.write("state/state.db", &database);
-    let (spans, _) = drain(&elsewhere);
-    rig.scratch.append(LOG, showcase_halves().1);
+    let (spans, alerts) = drain(&database);
+    for input in continued_inputs() {
+        rig.scratch.write(&input.path, input.text);
+    }
     assert_same_spans(spans.clone(), export(&rig.scratch.path("logs"), &[]));
+    let lines = |records: BTreeMap<_, Value>| records.values().map(|record| format!("{record}\n")).collect::<String>();
     fs::create_dir_all(fixture(CURRENT)).unwrap();
     fs::write(fixture(CURRENT).join("state.db"), database).unwrap();
-    fs::write(fixture(CURRENT).join("spans.txt"), listing(&spans)).unwrap();
+    fs::write(fixture(CURRENT).join("spans.jsonl"), lines(by_id(spans.iter().map(span_record)))).unwrap();
+    fs::write(fixture(CURRENT).join("alerts.jsonl"), lines(by_id(alerts.iter().map(alert_record)))).unwrap();
 }
