@@ -76,6 +76,9 @@ attributes! {
     HookEvent = "hook_event",
     HookOutcome = "outcome",
     ExitCode = "exit_code",
+    ReasoningTokens = "gen_ai.usage.reasoning.output_tokens",
+    CacheWrite1hTokens = "tailspan.cache_write_1h.input_tokens",
+    CallCost = "tailspan.cost.stated_usd",
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,4 +1,20 @@
-//! The neutral vocabulary between `format` and `trace`. Nothing here knows which agent is being traced.
+//! What a reader tells the span tree. Nothing here knows which agent is being traced.
+//!
+//! A reader gives each agent invocation and tool call a [`NodeId`], and emits events about these nodes:
+//!
+//! ```text
+//! RunStarted(main), ContentBlock(Prompt)
+//!   ModelCall, ContentBlock(Thinking), CallStarted(call), ModelCallEnded
+//!   Briefed(call), SubagentStarted(sub, call), AllCallsVisible(sub)
+//!     ModelCall, ContentBlock(Text), ModelCallEnded
+//!   Active(sub), OutcomeSet(sub), Ended(sub)
+//!   Active(call), OutcomeSet(call), Ended(call)
+//!   ModelCall, ContentBlock(Text), ModelCallEnded
+//! Active(main), OutcomeSet(main), Ended(main)
+//! ```
+//!
+//! An event happens at the time of its line, unless [`Event::At`] comes before it. A span is sent once, so a node
+//! must stay open for as long as a later line can add to it. Its end time does not depend on when it is ended.
 
 use std::time::Duration;
 
@@ -24,125 +40,74 @@ impl NodeId {
     }
 }
 
-/// One thing that happened. An event about a node that is not open is ignored.
+/// One thing that happened. An event about a node whose span has been sent is ignored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
-    /// `seed` names the run's first line. A run that picks up `mid_run` links to the run before it.
-    RunStarted {
-        agent: NodeId,
-        name: Name,
-        seed: Option<Name>,
-        mid_run: bool,
-    },
-    CallStarted {
-        call: NodeId,
-        agent: NodeId,
-        tool: Name,
-        id: Option<Name>,
-    },
-    /// A call that the input implies but does not show. `seed` tells it from the agent's other such calls.
-    CallInferred {
-        call: NodeId,
-        agent: NodeId,
-        tool: Name,
-        seed: Name,
-    },
-    /// The line of an inferred call arrived after all.
-    CallConfirmed {
-        call: NodeId,
-        tool: Name,
-    },
-    /// What a call asks of the subagent that it may start.
-    Briefed {
-        call: NodeId,
-        description: Option<Text>,
-        prompt: Option<Text>,
-    },
-    /// `sole` says that the call exists to run this one subagent, and so shares its outcome.
-    SubagentStarted {
-        agent: NodeId,
-        call: NodeId,
-        name: Name,
-        sole: bool,
-    },
-    /// The input's own id. A subagent with the id of an earlier one continues it.
-    Identified {
-        node: NodeId,
-        id: Name,
-    },
-    /// The subagent may outlive its call and its parent.
-    Backgrounded {
-        agent: NodeId,
-    },
-    /// The input shows every model call of this subagent, so their sum is its usage.
+    /// Opens a trace and its root. `name` is the agent program's name, and the default `service.name`.
+    /// The trace id is a hash of the format and `seed`, so `seed` must be unique among all conversations.
+    /// Without one, the conversation's id and the run's number are used. A run that starts `mid_run`, with no
+    /// prompt of its own, links to the run before it.
+    RunStarted { agent: NodeId, name: Name, seed: Option<Name>, mid_run: bool },
+    /// Opens a tool call. `agent` is its parent: an agent, or another call for what a script ran inside that call.
+    /// `id` is the input's own. A call directly under an agent is part of that agent's current model call.
+    CallStarted { call: NodeId, agent: NodeId, tool: Name, id: Option<Name> },
+    /// Opens a call that the input implies but does not show, as the parent of a subagent that has none.
+    /// `seed` tells it from the agent's other such calls.
+    CallInferred { call: NodeId, agent: NodeId, tool: Name, seed: Name },
+    /// The line of an inferred call arrived after all, and names the tool.
+    CallConfirmed { call: NodeId, tool: Name },
+    /// What a call asks of the subagent that it may start. The subagent gets the description, and the prompt too
+    /// unless its own first event is a prompt.
+    Briefed { call: NodeId, description: Option<Text>, prompt: Option<Text> },
+    /// Opens a subagent of the type `name`. It starts with its first event, or with its call if that is no prompt.
+    /// `sole` says that the call exists to run this one subagent, and so fails or is interrupted with it.
+    SubagentStarted { agent: NodeId, call: NodeId, name: Name, sole: bool },
+    /// The input's own id for an agent or a call. A subagent with the id of an earlier one links to it.
+    Identified { node: NodeId, id: Name },
+    /// The subagent, or the call, stays open when its parent ends. Only the end of the run ends it too.
+    Backgrounded { agent: NodeId },
+    /// The input shows every model call of this subagent, so their sum is its usage. Without this event, neither
+    /// the subagent nor any agent above it has summed totals.
     #[serde(rename = "Witnessed")]
-    AllCallsVisible {
-        agent: NodeId,
-    },
-    Described {
-        node: NodeId,
-        attribute: Attribute,
-        value: Value,
-    },
-    /// A block. It has no `content` when that kind of content is not exported.
+    AllCallsVisible { agent: NodeId },
+    /// Sets an attribute of the node's span. The last value stands. An agent's `Provider` also goes on its model
+    /// calls, and a root's `Project` on every span of the run that is sent from then on.
+    Described { node: NodeId, attribute: Attribute, value: Value },
+    /// A whole prompt, thought or text, as an event of the agent's span. Thoughts and texts are also part of the
+    /// agent's current model call, so emit [`Event::ModelCall`] first. `content` is `None` when that kind of content
+    /// is not exported. `response` is the API's id of the reply.
     #[serde(rename = "Said")]
-    ContentBlock {
-        agent: NodeId,
-        voice: Voice,
-        content: Option<Text>,
-        response: Option<Name>,
-    },
+    ContentBlock { agent: NodeId, voice: Voice, content: Option<Text>, response: Option<Name> },
     /// The final answer as someone else repeats it. A subagent with no text of its own gets it as its text.
-    Reported {
-        agent: NodeId,
-        answer: Option<Text>,
-    },
-    Noted {
-        agent: NodeId,
-        note: Note,
-        attributes: Attributes,
-    },
-    /// The agent's next model call starts no earlier than now.
-    Ready {
-        agent: NodeId,
-    },
-    /// Adds to the agent's open model call, or ends that and opens another if the key differs.
-    ModelCall {
-        agent: NodeId,
-        call: ModelCall,
-    },
-    ModelCallEnded {
-        agent: NodeId,
-        ending: Ending,
-    },
-    /// The node lasts at least until now.
-    Active {
-        node: NodeId,
-    },
-    /// How the node ends if nothing more happens; `None` while it is at work.
+    Reported { agent: NodeId, answer: Option<Text> },
+    /// A retry, a compaction or the like, as an event of the agent's span.
+    Noted { agent: NodeId, note: Note, attributes: Attributes },
+    /// The agent's next model call starts no earlier than now. A prompt and a tool's result imply this.
+    Ready { agent: NodeId },
+    /// Opens the model call with this key, or adds to it, and makes it the agent's current one. Lines of several
+    /// calls may alternate or repeat: each key gives one span and is counted once.
+    ModelCall { agent: NodeId, call: ModelCall },
+    /// Sends the current model call. Emit it as soon as the call's blocks and counts are all in. Without it, the
+    /// call waits for the agent's next one. A failure goes to the current call if that is `pending`, and is
+    /// otherwise a call of its own that got no answer.
+    ModelCallEnded { agent: NodeId, ending: Ending },
+    /// The node lasts at least until now. On a call, this is the time of its result.
+    Active { node: NodeId },
+    /// How the node ends if nothing more happens; `None` while it is at work. The last one stands.
     #[serde(rename = "Judged")]
-    OutcomeSet {
-        node: NodeId,
-        ending: Option<Ending>,
-    },
-    /// Ends the node and all that depends on it. Its span follows once its children have ended.
-    Ended {
-        node: NodeId,
-    },
-    /// Usage that the input states for a run with all under it, to be added to what it stated before.
+    OutcomeSet { node: NodeId, ending: Option<Ending> },
+    /// Ends the node and all under it that is not in the background. What has no outcome by then is `interrupted`
+    /// or `unknown` under a node that is, and else `incomplete`. A run that was `ok` is `incomplete` if a subagent
+    /// becomes so here. The span is sent once its children have ended.
+    Ended { node: NodeId },
+    /// Usage and dollars that the input states for a run with all under it, added to what it stated before.
+    /// They take the place of the sum of the model calls.
     #[serde(rename = "Spent")]
-    UsageReported {
-        run: NodeId,
-        tokens: Option<Tokens>,
-        cost: Option<f64>,
-    },
+    UsageReported { run: NodeId, tokens: Option<Tokens>, cost: Option<f64> },
     /// The events that follow from this line happened at this time, not at the line's.
     At(Time),
     /// A stated duration that ends now. It only matters where the input has no times.
-    Lasted {
-        node: NodeId,
-        duration: Duration,
-    },
+    Lasted { node: NodeId, duration: Duration },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,27 +126,42 @@ pub enum Note {
     Hook,
 }
 
+/// What one line says of a model call. A later line's values replace an earlier one's, and are never added to them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ModelCall {
-    /// Tells this call's lines from the next call's.
+    /// The same on all lines of one call, and different for each call of the agent. The reader may make it up.
+    /// With `None`, the line is a call of its own.
     pub key: Option<Name>,
+    /// The API's id of the reply.
     pub response: Option<Name>,
     pub model: Option<Name>,
     pub finish_reason: Option<Name>,
     pub usage: Usage,
-    /// The request is out and nothing has come back.
+    /// The dollars that the agent states for this call. A run's cost is their sum, if every answered call has one.
+    pub cost: Option<f64>,
+    /// The request is out and no whole reply has come back. A call that stays so adds nothing to the totals,
+    /// whereas an answered call with no counts makes them unknown.
     pub pending: bool,
-    /// For a call that the input shows only once it is over.
+    /// The line was written some time after the reply, so it does not move the end of a call that is open.
+    pub late: bool,
+    /// How long the call took. It sets the start on a call's first line, and on a `late` one.
     pub duration: Option<Duration>,
 }
 
-/// Final counts only: a placeholder is `None`. `input` includes both cache counts.
+/// Final counts only: a placeholder is `None`.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Usage {
+    /// Includes `cache_read` and `cache_creation`.
     pub input: Option<u64>,
+    /// Includes `reasoning`.
     pub output: Option<u64>,
     pub cache_read: Option<u64>,
     pub cache_creation: Option<u64>,
+    /// The part of `cache_creation` that is kept for an hour, at a higher price.
+    pub cache_creation_1h: Option<u64>,
+    pub reasoning: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -199,9 +179,16 @@ impl Tokens {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
     Ok,
+    /// The input states a failure.
     Error(ErrorType, Option<Text>),
+    /// A person, a hook or its parent stopped it.
     Interrupted,
+    /// It was at work when its input ended.
     Incomplete,
+    /// It ended, and the input cannot say how. This is no failure.
+    Unknown,
+    /// It is still at work. Only previews of open spans have this, and no reader emits it.
+    Running,
 }
 
 impl Ending {
@@ -212,13 +199,15 @@ impl Ending {
             Self::Error(..) => "error",
             Self::Interrupted => "interrupted",
             Self::Incomplete => "incomplete",
+            Self::Unknown => "unknown",
+            Self::Running => "running",
         }
     }
 
     /// The value of `error.type`, for the endings that are failures.
     pub fn error_type(&self) -> Option<&'static str> {
         match self {
-            Self::Ok | Self::Interrupted => None,
+            Self::Ok | Self::Interrupted | Self::Unknown | Self::Running => None,
             Self::Incomplete => Some("incomplete"),
             Self::Error(ErrorType::Api, _) => Some("api_error"),
             Self::Error(ErrorType::MaxTurns, _) => Some("max_turns"),
@@ -235,7 +224,7 @@ impl Ending {
     /// Why it failed: in the input's words where those are exported, else in ours.
     pub fn cause(&self) -> Option<&str> {
         match self {
-            Self::Ok | Self::Interrupted => None,
+            Self::Ok | Self::Interrupted | Self::Unknown | Self::Running => None,
             Self::Incomplete => Some("the input ended while this was still at work"),
             Self::Error(_, Some(message)) => Some(message.as_str()),
             Self::Error(ErrorType::Api, None) => Some("the model call failed"),

@@ -18,6 +18,7 @@ pub enum State {
     Failed,
     Interrupted,
     Incomplete,
+    Unknown,
 }
 
 impl State {
@@ -32,6 +33,7 @@ impl State {
             Self::Failed => "failed",
             Self::Interrupted => "interrupted",
             Self::Incomplete => "incomplete",
+            Self::Unknown => "unknown",
         }
     }
 
@@ -41,12 +43,13 @@ impl State {
             Self::Ok => "✓",
             Self::Failed | Self::Incomplete => "✗",
             Self::Interrupted => "■",
+            Self::Unknown => "?",
         }
     }
 
     pub fn style(self) -> Style {
         match self {
-            Self::Running => PLAIN,
+            Self::Running | Self::Unknown => PLAIN,
             Self::Ok => GOOD,
             Self::Failed | Self::Incomplete => BAD,
             Self::Interrupted => NOTICE,
@@ -183,6 +186,8 @@ fn node(span: &Span, open: bool, now: Time) -> Node<'_> {
         Ending::Ok => State::Ok,
         Ending::Error(..) => State::Failed,
         Ending::Interrupted => State::Interrupted,
+        Ending::Unknown => State::Unknown,
+        Ending::Running => State::Running,
         Ending::Incomplete if open => State::Running,
         Ending::Incomplete => State::Incomplete,
     };

@@ -1,10 +1,10 @@
-//! What an open agent gathers: its events and its model calls.
+//! What an open agent gathers: its start and its events.
 
-use super::node::{Chat, Node, Sum};
+use super::node::Node;
 use super::{EventName, Item, Output, Span, SpanEvent, SpanKind, Tree, id};
-use crate::model::attribute::{Attribute, Attributes, Name, Value};
+use crate::model::attribute::{Attribute, Attributes, Name};
 use crate::model::content::Text;
-use crate::model::event::{Ending, ModelCall, NodeId, Usage, Voice};
+use crate::model::event::{Ending, NodeId, Voice};
 use crate::model::time::Time;
 
 /// Past either of these, an agent's older events go out on a continuation span. With its other attributes,
@@ -111,67 +111,8 @@ impl Tree {
         }
     }
 
-    pub(super) fn model_call(&mut self, id: NodeId, call: ModelCall, time: Time, out: &mut Output) {
-        self.touch(id, time, true);
-        let Some(agent) = self.nodes.get_mut(&id).and_then(Node::agent) else { return };
-        if call.model.is_some() {
-            agent.model.clone_from(&call.model);
-        }
-        match &mut agent.chat {
-            Some(chat) if call.key.is_some() && chat.call.key == call.key => {
-                chat.end = chat.end.max(time);
-                merge(&mut chat.call, call);
-            }
-            open => {
-                let ready = open.as_ref().map_or(agent.ready, |chat| agent.ready.max(chat.end));
-                let start = call.duration.map_or(ready.min(time), |duration| time - duration);
-                if let Some(chat) = open.replace(Chat { call, start, end: time }) {
-                    self.send_chat(id, chat, Ending::Ok, out);
-                }
-            }
-        }
-    }
-
-    /// A failure that is no part of the open call is a call of its own, which never got an answer.
-    pub(super) fn end_model_call(&mut self, id: NodeId, ending: Ending, time: Time, out: &mut Output) {
-        let Some(agent) = self.nodes.get_mut(&id).and_then(Node::agent) else { return };
-        if ending.is_failure() && !agent.chat.as_ref().is_some_and(|chat| chat.call.pending) {
-            let call = ModelCall { model: agent.model.clone(), pending: true, ..ModelCall::default() };
-            self.model_call(id, call, time, out);
-        }
-        let Some(agent) = self.nodes.get_mut(&id).and_then(Node::agent) else { return };
-        let Some(mut chat) = agent.chat.take() else { return };
-        chat.end = chat.end.max(time);
-        agent.ready = agent.ready.max(chat.end);
-        self.send_chat(id, chat, ending, out);
-    }
-
-    pub(super) fn send_chat(&mut self, id: NodeId, Chat { call, start, end }: Chat, ending: Ending, out: &mut Output) {
-        let Some(node) = self.nodes.get_mut(&id) else { return };
-        let Usage { input, output, cache_read, cache_creation } = call.usage;
-        if !call.pending {
-            node.usage.add(Sum { input, output, any_call: true });
-        }
-        let Some(agent) = node.agent() else { return };
-        agent.chats += 1;
-        let key = (call.key.as_deref().unwrap_or_default(), agent.chats);
-        let attributes = Attributes::with_capacity(9)
-            .with(Attribute::Provider, agent.provider.clone())
-            .with(Attribute::RequestModel, call.model.clone())
-            .with(Attribute::ResponseModel, call.model.clone().filter(|_| !call.pending))
-            .with(Attribute::ResponseId, call.response)
-            .with(Attribute::FinishReasons, call.finish_reason.map(|reason| Value::List(vec![reason])))
-            .with(Attribute::InputTokens, input)
-            .with(Attribute::OutputTokens, output)
-            .with(Attribute::CacheReadTokens, cache_read)
-            .with(Attribute::CacheCreationTokens, cache_creation);
-        if let Some(span) = self.leaf(id, SpanKind::Chat, call.model.unwrap_or_default(), key, start, end) {
-            out.spans.push(Span { attributes, ending, ..span });
-        }
-    }
-
     /// An empty span under an agent, for the kinds that have no node of their own.
-    fn leaf(
+    pub(super) fn leaf(
         &mut self,
         agent: NodeId,
         kind: SpanKind,
@@ -200,18 +141,4 @@ impl Tree {
             link: None,
         })
     }
-}
-
-/// Each line of a call repeats its counts, so the latest stands; they are never added.
-fn merge(call: &mut ModelCall, later: ModelCall) {
-    call.response = later.response.or(call.response.take());
-    call.model = later.model.or(call.model.take());
-    call.finish_reason = later.finish_reason.or(call.finish_reason.take());
-    call.pending &= later.pending;
-    call.usage = Usage {
-        input: later.usage.input.or(call.usage.input),
-        output: later.usage.output.or(call.usage.output),
-        cache_read: later.usage.cache_read.or(call.usage.cache_read),
-        cache_creation: later.usage.cache_creation.or(call.usage.cache_creation),
-    };
 }

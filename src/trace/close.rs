@@ -7,60 +7,61 @@ use crate::model::content::Text;
 use crate::model::event::{Ending, NodeId};
 
 impl Tree {
-    /// The open spans as they would be if the input ended now, so those still at work are `incomplete`.
+    /// The open spans as they are now. Those still at work are `running`.
     pub fn preview(&self) -> Vec<Span> {
         let (mut tree, mut out) = (self.clone(), Output::default());
+        tree.restore_edges();
         for run in self.runs.keys() {
-            tree.end(*run, &mut out);
+            tree.end(*run, &Ending::Running, &mut out);
         }
         out.spans
     }
 
-    pub(super) fn end(&mut self, id: NodeId, out: &mut Output) {
+    /// Ends a node and what depends on it. What has no outcome, and inherits none, ends as `cut_off`.
+    pub(super) fn end(&mut self, id: NodeId, cut_off: &Ending, out: &mut Output) {
         let Some(node) = self.nodes.get(&id).filter(|node| !node.ended) else { return };
         let ending_run = node.parent.is_none();
         let above = node.parent.and_then(|parent| self.nodes.get(&parent)).filter(|_| node.ending.is_none());
         let latest = self.runs.get(&node.run).map_or(node.end, |run| run.latest);
         let cut_off_at = if ending_run { latest } else { node.end.max(above.map_or(node.end, |above| above.end)) };
-        let stopped = above.is_some_and(|above| above.ending == Some(Ending::Interrupted));
 
         // Parents come before their children here, and close in the opposite order.
-        let mut order = vec![(id, stopped)];
+        let mut order = vec![(id, above.map_or(cut_off, |above| handed_down(above, cut_off)))];
         let mut next = 0;
         let mut cut_off_subagent = false;
-        while let Some(&(current, stopped)) = order.get(next) {
+        while let Some(&(current, inherited)) = order.get(next) {
             next += 1;
             let Some(node) = self.nodes.get(&current) else { continue };
-            let stopped = node.ending.as_ref().map_or(stopped, |ending| *ending == Ending::Interrupted) || stopped;
+            let inherited = handed_down(node, inherited);
             let mut shares_outcome = false;
-            for child in &node.open_children {
-                let Some(Node { role, ended, .. }) = self.nodes.get(child) else { continue };
+            for child in self.open_children(current) {
+                let Some(Node { role, ended, .. }) = self.nodes.get(&child) else { continue };
                 let outlives = match role {
                     Role::Agent(agent) => {
                         shares_outcome |= agent.sole;
                         agent.background || current == id && !agent.sole
                     }
-                    Role::Call { .. } => false,
+                    Role::Call { background, .. } => *background,
                 };
                 if ending_run || !(outlives || *ended) {
-                    order.push((*child, stopped));
+                    order.push((child, inherited));
                 }
             }
             let Some(node) = self.nodes.get_mut(&current) else { continue };
             node.ended = true;
             if node.ending.is_none() && !shares_outcome {
-                node.ending = Some(if stopped { Ending::Interrupted } else { Ending::Incomplete });
+                node.ending = Some(inherited.clone());
                 node.end = node.end.max(cut_off_at);
-                cut_off_subagent |= !stopped && node.agent().is_some();
+                cut_off_subagent |= inherited == cut_off && node.agent().is_some();
             }
         }
         if let Some(root) = self.nodes.get_mut(&id).filter(|_| ending_run && cut_off_subagent)
             && root.ending == Some(Ending::Ok)
         {
-            root.ending = Some(Ending::Incomplete);
+            root.ending = Some(cut_off.clone());
         }
         for (node, _) in order.into_iter().rev() {
-            self.end_last_chat(node, out);
+            self.end_chats(node, out);
             let mut next = Some(node);
             while let Some(done) = next {
                 next = self.finish(done, out);
@@ -68,24 +69,13 @@ impl Tree {
         }
     }
 
-    fn end_last_chat(&mut self, id: NodeId, out: &mut Output) {
-        let Some(node) = self.nodes.get_mut(&id) else { return };
-        let (end, ending) = (node.end, node.ending.clone());
-        let Some(mut chat) = node.agent().and_then(|agent| agent.chat.take()) else { return };
-        if chat.call.pending {
-            chat.end = chat.end.max(end);
-        }
-        let ending = ending.filter(|_| chat.call.pending).unwrap_or(Ending::Ok);
-        self.send_chat(id, chat, ending, out);
-    }
-
     /// Sends the node's span if it is final, and then gives its parent, which may have waited for it.
     fn finish(&mut self, id: NodeId, out: &mut Output) -> Option<NodeId> {
-        let node = self.nodes.get(&id).filter(|node| node.ended && node.open_children.is_empty())?;
+        let node = self.nodes.get(&id).filter(|node| node.ended && self.open_children(id).next().is_none())?;
         if matches!(&node.role, Role::Agent(agent) if !agent.begun) {
             self.touch(id, self.start_of(node), true);
         }
-        self.end_last_chat(id, out);
+        self.end_chats(id, out);
         let (mut attributes, events) = self.gather(id);
         let mut node = self.nodes.remove(&id)?;
         let ending = node.ending.take().unwrap_or(Ending::Incomplete);
@@ -94,14 +84,14 @@ impl Tree {
         let service = run.service.clone();
 
         let (kind, link, sole) = match &node.role {
-            Role::Call { inferred } => {
+            Role::Call { inferred, .. } => {
                 attributes = attributes
                     .with(Attribute::CallId, node.input_id.clone())
                     .with(Attribute::Inferred, inferred.then_some(true));
                 (SpanKind::Tool, None, false)
             }
             Role::Agent(agent) => {
-                if !agent.witnessed {
+                if !agent.all_calls_visible {
                     node.usage = Sum::UNKNOWN;
                 }
                 attributes = describe_agent(attributes, &node, agent, &ending);
@@ -109,8 +99,8 @@ impl Tree {
                     run.subagents += 1;
                     run.failed_subagents += u64::from(ending.is_failure());
                 } else {
-                    attributes =
-                        describe_run(attributes, run, &ending).with(Attribute::Format, Some(self.format.clone()));
+                    attributes = describe_run(attributes, run, node.usage, &ending)
+                        .with(Attribute::Format, Some(self.format.clone()));
                 }
                 (SpanKind::Agent, agent.link, agent.sole)
             }
@@ -119,13 +109,13 @@ impl Tree {
 
         let call_id =
             node.parent.filter(|_| kind == SpanKind::Agent).and_then(|call| self.nodes.get(&call)?.input_id.clone());
+        if let Some(parent) = node.parent {
+            self.edges.remove(&(parent, id));
+        }
         let parent = node.parent.and_then(|parent| self.nodes.get_mut(&parent)).map(|parent| {
-            if let Some(place) = parent.open_children.iter().rposition(|child| *child == id) {
-                parent.open_children.remove(place);
-            }
             parent.cover(node.start, node.end);
             parent.usage.add(node.usage);
-            if sole && (ending != Ending::Ok || parent.ending.is_none()) {
+            if sole && (!matches!(ending, Ending::Ok | Ending::Unknown) || parent.ending.is_none()) {
                 parent.ending = Some(ending.clone());
             }
             parent.span_id
@@ -151,7 +141,8 @@ impl Tree {
 
     fn remember(&mut self, node: &Node, span: SpanRef) {
         match (&node.role, node.parent, &node.input_id) {
-            (Role::Agent(_), None, _) => {
+            (Role::Agent(agent), None, _) => {
+                self.last_run_chats.clone_from(&agent.sent_chats);
                 self.runs.remove(&node.run);
                 self.last_root = Some(span);
             }
@@ -189,6 +180,15 @@ impl Tree {
     }
 }
 
+/// The outcome that a node's unfinished children get, given the one that it would get itself.
+fn handed_down<'a>(node: &Node, inherited: &'a Ending) -> &'a Ending {
+    match node.ending {
+        Some(Ending::Interrupted) => &Ending::Interrupted,
+        Some(Ending::Unknown) if *inherited == Ending::Incomplete => &Ending::Unknown,
+        _ => inherited,
+    }
+}
+
 fn describe_agent(gathered: Attributes, node: &Node, agent: &Agent, ending: &Ending) -> Attributes {
     let text = |attribute| match gathered.get(attribute) {
         Some(Value::Text(text)) => Some(text),
@@ -217,14 +217,15 @@ fn describe_agent(gathered: Attributes, node: &Node, agent: &Agent, ending: &End
     attributes
 }
 
-fn describe_run(attributes: Attributes, run: &Run, ending: &Ending) -> Attributes {
+fn describe_run(attributes: Attributes, run: &Run, calls: Sum, ending: &Ending) -> Attributes {
     // What was stated before a run was cut off covers only a part of it.
-    let whole = *ending != Ending::Incomplete;
+    let whole = !matches!(ending, Ending::Incomplete | Ending::Running);
+    let cost = run.stated_cost.filter(|_| whole).or(calls.stated_cost.filter(|_| calls.any_call));
     let tokens = run.stated_tokens.filter(|_| whole);
     attributes
         .with(Attribute::TotalInputTokens, tokens.map(|tokens| tokens.input))
         .with(Attribute::TotalOutputTokens, tokens.map(|tokens| tokens.output))
-        .with(Attribute::Cost, run.stated_cost.filter(|_| whole).map(|cost| (cost * 1e9).round() / 1e9))
+        .with(Attribute::Cost, cost.map(|cost| (cost * 1e9).round() / 1e9))
         .with(Attribute::Subagents, Some(run.subagents))
         .with(Attribute::FailedSubagents, Some(run.failed_subagents))
         .with(Attribute::TimeSource, Some(Value::Name(run.time_source.as_str().into())))

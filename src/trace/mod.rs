@@ -1,24 +1,27 @@
 //! Turns events into finished spans. No I/O, no clock, and no knowledge of any agent's format.
 
 mod agent;
+mod chat;
 mod close;
 mod contents;
 mod id;
 mod node;
 #[cfg(test)]
 mod properties;
+#[cfg(test)]
+mod tests;
 mod timeline;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
 pub use contents::{Contents, Item};
-use node::{Agent, Node, Role, Run, Sum};
+use node::{Agent, Node, Role, Run, SentChat, Sum};
 pub use timeline::{Moment, Stamp, TimeSource, Timeline};
 
 use crate::model::attribute::{Attribute, Name, Value};
-use crate::model::event::{Event, MAX_DEPTH, NodeId};
+use crate::model::event::{Ending, Event, MAX_DEPTH, NodeId};
 use crate::model::span::{EventName, Span, SpanEvent, SpanKind, SpanRef};
 use crate::model::time::Time;
 
@@ -42,8 +45,14 @@ pub struct Tree {
     conversation: Name,
     runs: BTreeMap<NodeId, Run>,
     nodes: BTreeMap<NodeId, Node>,
+    /// Each open node that has a parent, as (parent, node). It follows from `nodes`, so it is not stored.
+    #[serde(skip)]
+    edges: BTreeSet<(NodeId, NodeId)>,
     runs_started: u64,
     last_root: Option<SpanRef>,
+    /// The last model calls of that root. A prompt can stand between the lines of one.
+    #[serde(default)]
+    last_run_chats: Vec<SentChat>,
     ended_subagents: VecDeque<(Name, SpanRef)>,
     #[serde(skip)]
     pub contents: Contents,
@@ -56,8 +65,10 @@ impl Tree {
             conversation,
             runs: BTreeMap::new(),
             nodes: BTreeMap::new(),
+            edges: BTreeSet::new(),
             runs_started: 0,
             last_root: None,
+            last_run_chats: Vec::new(),
             ended_subagents: VecDeque::new(),
             contents: Contents::default(),
         }
@@ -74,6 +85,7 @@ impl Tree {
     }
 
     pub fn apply(&mut self, moment: Moment, event: Event, out: &mut Output) {
+        self.restore_edges();
         let time = moment.time;
         match event {
             Event::RunStarted { agent, name, seed, mid_run } => self.start_run(agent, name, seed, mid_run, moment, out),
@@ -82,15 +94,19 @@ impl Tree {
                 self.start_call(call, agent, tool, None, Some(seed), time)
             }
             Event::CallConfirmed { call, tool } => {
-                if let Some(node) = self.nodes.get_mut(&call) {
-                    (node.subject, node.role) = (tool, Role::Call { inferred: false });
+                if let Some(Node { subject, role: Role::Call { inferred, .. }, .. }) = self.nodes.get_mut(&call) {
+                    (*subject, *inferred) = (tool, false);
                 }
             }
             Event::Briefed { call, description, prompt } => self.keep(call, Item::Brief { description, prompt }),
             Event::SubagentStarted { agent, call, name, sole } => self.start_subagent(agent, call, name, sole, out),
             Event::Identified { node, id } => self.identify(node, id),
-            Event::Backgrounded { agent } => self.update(agent, |agent| agent.background = true),
-            Event::AllCallsVisible { agent } => self.update(agent, |agent| agent.witnessed = true),
+            Event::Backgrounded { agent } => match self.nodes.get_mut(&agent).map(|node| &mut node.role) {
+                Some(Role::Agent(agent)) => agent.background = true,
+                Some(Role::Call { background, .. }) => *background = true,
+                None => {}
+            },
+            Event::AllCallsVisible { agent } => self.update(agent, |agent| agent.all_calls_visible = true),
             Event::Described { node, attribute: Attribute::Provider, value: Value::Name(provider) } => {
                 self.update(node, |agent| agent.provider = Some(provider));
             }
@@ -111,7 +127,7 @@ impl Tree {
                     node.ending = ending;
                 }
             }
-            Event::Ended { node } => self.end(node, out),
+            Event::Ended { node } => self.end(node, &Ending::Incomplete, out),
             Event::UsageReported { run, tokens, cost } => {
                 if let Some(run) = self.runs.get_mut(&run) {
                     let before = run.stated_tokens;
@@ -138,7 +154,7 @@ impl Tree {
             stated_cost: None,
         };
         let link = self.last_root.filter(|_| mid_run);
-        let agent = Agent { witnessed: true, begun: true, ready: at.time, link, ..Agent::default() };
+        let agent = Agent { all_calls_visible: true, begun: true, ready: at.time, link, ..Agent::default() };
         let mut root = new_node(id, None, id::span(trace, 0, SpanKind::Agent, "", 0), name, Role::Agent(agent.into()));
         root.cover(at.time, at.time);
         self.runs.insert(id, run);
@@ -155,12 +171,14 @@ impl Tree {
         seed: Option<Name>,
         time: Time,
     ) {
-        self.touch(agent, time, true);
+        if self.agent_mut(agent).is_some() {
+            self.touch(agent, time, true);
+        }
         let Some(parent) = self.nodes.get_mut(&agent) else { return };
         // An inferred call is not counted, since when it is noticed can depend on how the files grew.
         let occurrence = if seed.is_some() { 0 } else { parent.next_occurrence() };
         let input_id = seed.as_deref().or(id.as_deref()).unwrap_or_default();
-        let role = Role::Call { inferred: seed.is_some() };
+        let role = Role::Call { inferred: seed.is_some(), background: false };
         if let Some(node) = self.add_child(call, agent, tool, (input_id, occurrence), role) {
             node.cover(time, time);
             node.input_id = id;
@@ -192,8 +210,23 @@ impl Tree {
         let kind = if matches!(role, Role::Agent(_)) { SpanKind::Agent } else { SpanKind::Tool };
         let span_id = id::span(self.runs.get(&parent.run)?.trace, parent.span_id, kind, key.0, key.1);
         let node = Node { depth: parent.depth, ..new_node(parent.run, Some(under), span_id, subject, role) };
-        parent.open_children.push(id);
-        Some(self.nodes.entry(id).or_insert(node))
+        if self.nodes.contains_key(&id) {
+            return None;
+        }
+        self.edges.insert((under, id));
+        self.nodes.insert(id, node);
+        self.nodes.get_mut(&id)
+    }
+
+    fn open_children(&self, parent: NodeId) -> impl Iterator<Item = NodeId> {
+        self.edges.range((parent, NodeId(0))..=(parent, NodeId(u64::MAX))).map(|(_, child)| *child)
+    }
+
+    /// Rebuilds `edges` in a tree that has just been loaded.
+    fn restore_edges(&mut self) {
+        if self.edges.is_empty() && self.nodes.len() > self.runs.len() {
+            self.edges = self.nodes.iter().filter_map(|(id, node)| Some((node.parent?, *id))).collect();
+        }
     }
 
     fn identify(&mut self, id: NodeId, input_id: Name) {
@@ -211,13 +244,13 @@ impl Tree {
         if let Some(run) = self.runs.get_mut(&node.run) {
             run.latest = run.latest.max(time);
         }
-        if let (Role::Call { inferred: false }, Some(caller)) = (&node.role, node.parent) {
+        if let (Role::Call { inferred: false, .. }, Some(caller)) = (&node.role, node.parent) {
             self.update(caller, |agent| agent.ready = time);
         }
     }
 
     fn update(&mut self, id: NodeId, change: impl FnOnce(&mut Agent)) {
-        if let Some(agent) = self.nodes.get_mut(&id).and_then(Node::agent) {
+        if let Some(agent) = self.agent_mut(id) {
             change(agent);
         }
     }
@@ -247,7 +280,6 @@ fn new_node(run: NodeId, parent: Option<NodeId>, span_id: u64, subject: Name, ro
         end: Time::default(),
         ending: None,
         ended: false,
-        open_children: Vec::new(),
         children: 0,
         usage: Sum::ZERO,
         role,

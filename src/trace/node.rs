@@ -32,7 +32,6 @@ pub struct Node {
     pub end: Time,
     pub ending: Option<Ending>,
     pub ended: bool,
-    pub open_children: Vec<NodeId>,
     /// Numbers its children, for their ids.
     pub children: u64,
     pub usage: Sum,
@@ -61,21 +60,33 @@ impl Node {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Role {
     Agent(Box<Agent>),
-    Call { inferred: bool },
+    Call {
+        inferred: bool,
+        #[serde(default)]
+        background: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Agent {
     pub sole: bool,
     pub background: bool,
-    pub witnessed: bool,
+    #[serde(rename = "witnessed")]
+    pub all_calls_visible: bool,
     /// It has shown a sign of life, so its start is known.
     pub begun: bool,
     pub has_text: bool,
     pub link: Option<SpanRef>,
     /// When it last had all it needed to call the model.
     pub ready: Time,
+    /// The model call that its latest line was about.
     pub chat: Option<Chat>,
+    /// A few other model calls that may get more lines.
+    pub other_chats: Vec<Chat>,
+    /// The last few model calls that were sent.
+    pub sent_chats: Vec<SentChat>,
+    /// Numbers its model calls, for their ids.
     pub chats: u64,
     pub model: Option<Name>,
     pub provider: Option<Name>,
@@ -85,29 +96,48 @@ pub struct Agent {
     pub continuations: u64,
 }
 
+/// An open model call.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chat {
     pub call: ModelCall,
     pub start: Time,
     pub end: Time,
+    /// Its place among the agent's model calls, or 0 until it has been given one.
+    #[serde(default)]
+    pub number: u64,
+    /// If its span has been sent before: the output tokens that were counted then.
+    #[serde(default)]
+    pub counted: Option<u64>,
 }
 
-/// The usage of the model calls under a node. A count is `None` once any call lacks it.
+/// Enough of a sent model call to recognise a further line of it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SentChat {
+    /// A hash of its key.
+    pub key: u64,
+    pub input: Option<u64>,
+    pub output: u64,
+}
+
+/// The usage of the model calls under a node. A figure is `None` once any call lacks it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Sum {
     pub input: Option<u64>,
     pub output: Option<u64>,
+    #[serde(default)]
+    pub stated_cost: Option<f64>,
     pub any_call: bool,
 }
 
 impl Sum {
-    pub const ZERO: Self = Self { input: Some(0), output: Some(0), any_call: false };
-    pub const UNKNOWN: Self = Self { input: None, output: None, any_call: false };
+    pub const ZERO: Self = Self { input: Some(0), output: Some(0), stated_cost: Some(0.0), any_call: false };
+    pub const UNKNOWN: Self = Self { input: None, output: None, stated_cost: None, any_call: false };
 
     pub fn add(&mut self, other: Self) {
         let plus = |a: Option<u64>, b: Option<u64>| a?.checked_add(b?);
         self.input = plus(self.input, other.input);
         self.output = plus(self.output, other.output);
+        self.stated_cost = self.stated_cost.zip(other.stated_cost).map(|(a, b)| a + b);
         self.any_call |= other.any_call;
     }
 }

@@ -152,7 +152,7 @@ pub struct Billing<'a> {
 impl Billing<'_> {
     pub fn usage(&self) -> Usage {
         let Some(tokens) = self.tokens.get() else { return Usage::default() };
-        Usage { input: tokens.input.0, output: tokens.out.0, cache_read: tokens.cached_in.0, cache_creation: None }
+        Usage { input: tokens.input.0, output: tokens.out.0, cache_read: tokens.cached_in.0, ..Usage::default() }
     }
 
     pub fn tokens(&self) -> Option<Tokens> {

@@ -249,6 +249,7 @@ impl Run {
             usage: meta.map(|meta| meta.usage()).unwrap_or_default(),
             pending: kind == "kernel:engine:failed",
             duration: duration(body),
+            ..ModelCall::default()
         };
         let ending = if call.pending {
             self.failure.insert(out.error(ErrorType::Api, fault.map_or("", |fault| fault.message.text()))).clone()

@@ -220,6 +220,13 @@ pub struct ApiUsage {
     pub output_tokens: Count,
     pub cache_read_input_tokens: Count,
     pub cache_creation_input_tokens: Count,
+    pub cache_creation: Object<CacheWrites>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct CacheWrites {
+    pub ephemeral_1h_input_tokens: Count,
 }
 
 pub type ModelUsages<'a> = BTreeMap<Cow<'a, str>, Object<ModelUsage>>;

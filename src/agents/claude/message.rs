@@ -24,7 +24,9 @@ pub enum Source {
 pub fn usage(counts: &ApiUsage, output: Option<u64>) -> Usage {
     let (cache_read, cache_creation) = (counts.cache_read_input_tokens.0, counts.cache_creation_input_tokens.0);
     let cached = cache_read.unwrap_or(0).saturating_add(cache_creation.unwrap_or(0));
-    Usage { input: counts.input_tokens.map(|input| input.saturating_add(cached)), output, cache_read, cache_creation }
+    let input = counts.input_tokens.map(|input| input.saturating_add(cached));
+    let cache_creation_1h = counts.cache_creation.get().and_then(|writes| writes.ephemeral_1h_input_tokens.0);
+    Usage { input, output, cache_read, cache_creation, cache_creation_1h, reasoning: None }
 }
 
 impl Session {
