@@ -136,6 +136,24 @@ fn credentials_of_well_known_shapes_are_redacted_everywhere() {
 }
 
 #[test]
+fn a_value_under_a_secrets_name_is_masked_at_any_depth_of_the_arguments() {
+    let input = |secret: &str, number: Value| {
+        json!({
+            "password": secret,
+            "options": [{"db": {"Client-Secret": secret, "pin_password": number, "user": "bob"}}, {"secret": null}, "x"],
+            "headers": {"Authorization": format!("Basic {secret}"), "X-API-Key": [secret, secret], "Accept": "*/*"},
+            "env": [{"name": "DB_PASSWORD", "value": secret}, {"name": "MODE", "value": "test"}],
+            "args": ["--token", secret, "deploy", "--password-stdin", "now"],
+            "command": format!("API_KEY={secret} make"),
+            "schema": {"password": {"type": "string"}, "max_tokens": 100, "api_key": "$API_KEY", "key": "Enter"},
+        })
+    };
+    let secrets = input("swordfish", 1234.into());
+    assert_eq!(exported_arguments(&secrets, &[]).0, input("[REDACTED]", "[REDACTED]".into()));
+    assert_eq!(exported_arguments(&secrets, &["--no-redact"]).0, secrets);
+}
+
+#[test]
 fn what_only_resembles_a_credential_stays() {
     let words = "task-list-with-a-very-long-name http://localhost:8080/a@b \
         git@host:repo.git the bearer of bad news";

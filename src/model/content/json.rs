@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::redact::{MASK, SecretName};
 use super::{MAX_VALUE_BYTES, Redactor, Text};
 
 /// Strings are never cut shorter than this: the keys would stop making sense.
@@ -36,9 +37,13 @@ fn rewrite(json: &str, string_limit: usize, redactor: &Redactor) -> (String, usi
     let mut out = String::with_capacity(json.len().min(MAX_VALUE_BYTES));
     let mut removed = 0;
     let mut rest = json;
+    // The secret's name that the next value stands under, and the string before this one.
+    let (mut name, mut previous) = (None, "");
     while !rest.is_empty() {
         let (between, from_quote) = rest.split_at(rest.bytes().position(|byte| byte == b'"').unwrap_or(rest.len()));
+        let between = if name == Some(SecretName::Certain) { mask_number(between) } else { between.into() };
         out.extend(between.chars().filter(|c| !c.is_ascii_whitespace()));
+        name = name.filter(|_| !between.contains([']', '}']));
         let (literal, after) = from_quote.split_at(literal_length(from_quote.as_bytes()));
         rest = after;
         let Some(inner) = literal.get(1..literal.len().saturating_sub(1)) else { continue };
@@ -47,7 +52,19 @@ fn rewrite(json: &str, string_limit: usize, redactor: &Redactor) -> (String, usi
         } else {
             inner.into()
         };
-        let redacted = redactor.apply(&decoded);
+        let is_key = rest.trim_ascii_start().starts_with(':');
+        let redacted = redactor.apply_under(name.filter(|_| !is_key), &decoded);
+        if !redactor.is_off() {
+            name = match is_key {
+                // As in `{"name": "DB_PASSWORD", "value": …}`.
+                true if decoded.eq_ignore_ascii_case("value") => SecretName::of(previous),
+                true => SecretName::of(&decoded),
+                // A key holds for all the strings of its list, and a flag for the next one.
+                false if previous.starts_with("--") => SecretName::of_flag(&decoded),
+                false => SecretName::of_flag(&decoded).or(name),
+            };
+            previous = inner;
+        }
         let kept = &redacted[..redacted.floor_char_boundary(string_limit)];
         removed += escaped_length(&redacted[kept.len()..]);
         // Only these two escapes are not what `quote` would write.
@@ -55,6 +72,15 @@ fn rewrite(json: &str, string_limit: usize, redactor: &Redactor) -> (String, usi
         if kept == decoded && is_as_quoted { out.push_str(literal) } else { out.push_str(&quote(kept)) }
     }
     (out, removed)
+}
+
+/// Masks the number that follows a key, in the text between that key and the next string.
+fn mask_number(between: &str) -> Cow<'_, str> {
+    let value = between.trim_ascii_start().strip_prefix(':').unwrap_or_default().trim_ascii_start();
+    if !value.starts_with(|c: char| c.is_ascii_digit()) {
+        return between.into();
+    }
+    format!(":\"{MASK}\"{}", value.trim_start_matches(|c: char| c.is_ascii_digit() || ".eE+-".contains(c))).into()
 }
 
 /// How long `text` is inside a JSON string.
