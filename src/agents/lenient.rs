@@ -9,7 +9,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::model::attribute::{Name, name};
+use crate::model::attribute::{Name, clip, name};
 
 /// A field that is `None` when it is absent or has another type than `T`.
 #[derive(Debug)]
@@ -43,6 +43,11 @@ impl Str<'_> {
 
     pub fn text(&self) -> &str {
         self.0.as_deref().unwrap_or_default()
+    }
+
+    /// The text as far as a [`Name`] holds it, to compare with one.
+    pub fn id(&self) -> Option<&str> {
+        self.get().map(clip)
     }
 
     pub fn name(&self) -> Option<Name> {

@@ -12,7 +12,12 @@ pub type Name = Arc<str>;
 const MAX_NAME_BYTES: usize = 256;
 
 pub fn name(text: &str) -> Name {
-    text[..text.floor_char_boundary(MAX_NAME_BYTES)].into()
+    clip(text).into()
+}
+
+/// The part of `text` that a [`Name`] holds.
+pub fn clip(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_NAME_BYTES)]
 }
 
 macro_rules! attributes {
@@ -79,6 +84,13 @@ attributes! {
     ReasoningTokens = "gen_ai.usage.reasoning.output_tokens",
     CacheWrite1hTokens = "tailspan.cache_write_1h.input_tokens",
     CallCost = "tailspan.cost.stated_usd",
+    ErrorReason = "tailspan.error.reason",
+    HttpStatus = "http.response.status_code",
+    OriginalModel = "original_model",
+    FallbackModel = "fallback_model",
+    McpServer = "server",
+    Limit = "limit",
+    RetractedMessages = "messages",
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

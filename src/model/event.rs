@@ -124,6 +124,15 @@ pub enum Note {
     Compaction,
     PermissionDenied,
     Hook,
+    ModelFallback,
+    Refusal,
+    /// Earlier output of the agent was withdrawn.
+    Retraction,
+    RateLimit,
+    McpServerFailed,
+    CompactionFailed,
+    /// The provider searched the web in the course of a model call.
+    WebSearch,
 }
 
 /// What one line says of a model call. A later line's values replace an earlier one's, and are never added to them.
@@ -147,6 +156,10 @@ pub struct ModelCall {
     pub late: bool,
     /// How long the call took. It sets the start on a call's first line, and on a `late` one.
     pub duration: Option<Duration>,
+    /// The model that was asked for, where that is not `model`.
+    pub request_model: Option<Name>,
+    /// A finished call that the provider made inside the agent's open one, which goes on. Its key is new.
+    pub nested: bool,
 }
 
 /// Final counts only: a placeholder is `None`.
@@ -214,6 +227,8 @@ impl Ending {
             Self::Error(ErrorType::Tool, _) => Some("tool_error"),
             Self::Error(ErrorType::PermissionDenied, _) => Some("permission_denied"),
             Self::Error(ErrorType::Other, _) => Some("_OTHER"),
+            Self::Error(ErrorType::MaxBudget, _) => Some("max_budget"),
+            Self::Error(ErrorType::InvalidOutput, _) => Some("invalid_output"),
         }
     }
 
@@ -232,6 +247,8 @@ impl Ending {
             Self::Error(ErrorType::Tool, None) => Some("the tool failed"),
             Self::Error(ErrorType::PermissionDenied, None) => Some("permission was denied"),
             Self::Error(ErrorType::Other, None) => Some("failed"),
+            Self::Error(ErrorType::MaxBudget, None) => Some("stopped at its budget"),
+            Self::Error(ErrorType::InvalidOutput, None) => Some("the model gave no valid output"),
         }
     }
 }
@@ -243,4 +260,6 @@ pub enum ErrorType {
     Tool,
     PermissionDenied,
     Other,
+    MaxBudget,
+    InvalidOutput,
 }

@@ -112,6 +112,13 @@ impl EventName {
             Self::Note(Note::Compaction) => "compaction",
             Self::Note(Note::PermissionDenied) => "permission_denied",
             Self::Note(Note::Hook) => "hook",
+            Self::Note(Note::ModelFallback) => "model_fallback",
+            Self::Note(Note::Refusal) => "refusal",
+            Self::Note(Note::Retraction) => "retraction",
+            Self::Note(Note::RateLimit) => "rate_limit",
+            Self::Note(Note::McpServerFailed) => "mcp_server_failed",
+            Self::Note(Note::CompactionFailed) => "compaction_failed",
+            Self::Note(Note::WebSearch) => "web_search",
         }
     }
 }

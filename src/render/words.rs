@@ -76,12 +76,25 @@ pub fn saying(event: &SpanEvent, full: bool) -> Option<Saying<'_>> {
         }
         EventName::Note(Note::Hook) if hook_failed(attributes) => ("!", BAD, hook(attributes).into()),
         EventName::Note(Note::Hook) => ("·", FAINT, full.then(|| hook(attributes))?.into()),
+        EventName::Note(_) => ("!", NOTICE, notice(event).into()),
     };
     Some(Saying { mark, style, text })
 }
 
 fn phrase<const N: usize>(opening: &str, parts: [Option<String>; N]) -> String {
     parts.into_iter().flatten().fold(opening.to_owned(), |phrase, part| phrase + &part)
+}
+
+/// An event's name in plain words, with what it is about.
+fn notice(event: &SpanEvent) -> String {
+    let part = |attribute, before| event.attributes.text(attribute).map(|text| format!("{before}{text}"));
+    let parts = [
+        part(Attribute::FallbackModel, " to "),
+        part(Attribute::McpServer, ": "),
+        part(Attribute::Limit, ": "),
+        part(Attribute::Content, ": "),
+    ];
+    phrase(&event.name.as_str().replace('_', " "), parts)
 }
 
 fn retry(attributes: &Attributes) -> String {

@@ -17,6 +17,19 @@ impl Tree {
         let Some(node) = self.nodes.get_mut(&id) else { return };
         let last_run = if node.parent.is_none() { &self.last_run_chats[..] } else { &[] };
         let Some(agent) = node.agent() else { return };
+        if call.nested {
+            // It takes no place among the agent's own calls, whose span ids follow from their numbers.
+            let start = time - call.duration.unwrap_or_default();
+            return self.send_chat(
+                id,
+                Chat { call, start, end: time, number: u64::MAX, counted: None },
+                Ending::Ok,
+                out,
+            );
+        }
+        if !call.pending {
+            agent.failure = Attributes::default();
+        }
         if call.model.is_some() {
             agent.model.clone_from(&call.model);
         }
@@ -79,9 +92,10 @@ impl Tree {
         agent.number(&mut chat);
         let Chat { call, start, end, number, .. } = chat;
         let usage = call.usage;
+        let failure = |attribute| agent.failure.get(attribute).filter(|_| matches!(ending, Ending::Error(..))).cloned();
         let attributes = Attributes::with_capacity(9)
             .with(Attribute::Provider, agent.provider.clone())
-            .with(Attribute::RequestModel, call.model.clone())
+            .with(Attribute::RequestModel, call.request_model.or(call.model.clone()))
             .with(Attribute::ResponseModel, call.model.clone().filter(|_| !call.pending))
             .with(Attribute::ResponseId, call.response)
             .with(Attribute::FinishReasons, call.finish_reason.map(|reason| Value::List(vec![reason])))
@@ -91,7 +105,9 @@ impl Tree {
             .with(Attribute::CacheCreationTokens, usage.cache_creation)
             .with(Attribute::CacheWrite1hTokens, usage.cache_creation_1h.filter(|tokens| *tokens > 0))
             .with(Attribute::ReasoningTokens, usage.reasoning)
-            .with(Attribute::CallCost, call.cost);
+            .with(Attribute::CallCost, call.cost)
+            .with(Attribute::ErrorReason, failure(Attribute::ErrorReason))
+            .with(Attribute::HttpStatus, failure(Attribute::HttpStatus));
         if let Some(node) = self.nodes.get_mut(&id).filter(|_| !call.pending) {
             node.usage.add(Sum { input: usage.input, output: usage.output, stated_cost: call.cost, any_call: true });
         }

@@ -198,6 +198,10 @@ fn describe_agent(gathered: Attributes, node: &Node, agent: &Agent, ending: &End
     let mut attributes = Attributes::with_capacity(12)
         .with(Attribute::Summary, text(Attribute::Description).or(prompt).map(Text::summary))
         .with(Attribute::Provider, agent.provider.clone())
+        .with(
+            Attribute::ErrorReason,
+            agent.failure.get(Attribute::ErrorReason).filter(|_| matches!(ending, Ending::Error(..))).cloned(),
+        )
         .with(Attribute::AgentId, node.input_id.clone())
         .with(Attribute::Depth, Some(node.depth))
         .with(Attribute::Background, Some(agent.background))

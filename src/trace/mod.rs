@@ -110,6 +110,13 @@ impl Tree {
             Event::Described { node, attribute: Attribute::Provider, value: Value::Name(provider) } => {
                 self.update(node, |agent| agent.provider = Some(provider));
             }
+            Event::Described {
+                node,
+                attribute: attribute @ (Attribute::ErrorReason | Attribute::HttpStatus),
+                value,
+            } => {
+                self.update(node, |agent| agent.failure.set(attribute, value));
+            }
             Event::Described { node, attribute, value } => self.keep(node, Item::Attribute(attribute, value)),
             Event::ContentBlock { agent, voice, content, response } => {
                 self.say(agent, voice, content, response, time, out)

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{SpanRef, TimeSource};
-use crate::model::attribute::Name;
+use crate::model::attribute::{Attributes, Name};
 use crate::model::event::{Ending, ModelCall, NodeId, Tokens};
 use crate::model::time::Time;
 
@@ -90,6 +90,9 @@ pub struct Agent {
     pub chats: u64,
     pub model: Option<Name>,
     pub provider: Option<Name>,
+    /// The reason and HTTP status of a failure since its last answered model call.
+    #[serde(default)]
+    pub failure: Attributes,
     /// Of the events that have not gone out on a continuation span.
     pub held_events: usize,
     pub held_bytes: usize,

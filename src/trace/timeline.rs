@@ -12,6 +12,12 @@ use crate::model::time::Time;
 const MAX_HELD_BYTES: usize = 4 << 20;
 /// The distance between estimated lines that no stated duration covers.
 const DEFAULT_STEP: Duration = Duration::from_millis(1);
+/// A line in mid-run that is further than this from the line before it has a wrong time.
+const MAX_JUMP: Duration = Duration::from_secs(365 * 24 * 3600);
+/// A run that begins this much before the line above it shows that the history was stamped anew.
+const MIN_REWIND: Duration = Duration::from_secs(60);
+/// How far apart the lines are that were stamped anew together.
+const RESTAMP_SPREAD: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TimeSource {
@@ -53,11 +59,17 @@ struct HeldLine {
     events: Vec<Event>,
 }
 
-/// Holds back a conversation's lines until it is clear whether it records times.
+/// Holds back the first lines of a run until one has a time, or it is clear that none will.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timeline {
-    /// The latest recorded time, if there has been one.
+    /// The latest recorded time since the newest run began.
     recorded: Option<Time>,
+    /// The time of the last line, if that was too far off to believe.
+    outlier: Option<Time>,
+    /// When the conversation was resumed, if that gave earlier answers this time in place of their own.
+    restamped: Option<Time>,
+    /// The newest run, while it is open.
+    run: Option<NodeId>,
     /// The last time that was given to a line without one.
     assigned: Option<Time>,
     held: Vec<HeldLine>,
@@ -71,18 +83,37 @@ impl Timeline {
 
     /// Takes one line's events, and passes on those whose time is now known.
     pub fn admit(&mut self, stamp: Stamp, events: &mut Vec<Event>, mut emit: impl FnMut(Moment, Event)) {
+        let run_start = events.iter().position(|event| matches!(event, Event::RunStarted { .. }));
+        let own = stamp.recorded.filter(|time| self.believes(*time, run_start.is_some()));
+        for event in events.iter() {
+            match event {
+                Event::RunStarted { agent, .. } => self.run = Some(*agent),
+                Event::Ended { node } if self.run == Some(*node) => self.run = None,
+                _ => {}
+            }
+        }
         let stated = || events.iter().find_map(|event| if let Event::At(time) = event { Some(*time) } else { None });
-        let Some(mut time) = stamp.recorded.or(self.recorded).or_else(stated) else {
+        // The time so far says nothing of when a new run begins.
+        let starts_run = run_start.is_some() || !self.held.is_empty();
+        let known = own.or(self.recorded.filter(|_| !starts_run)).or_else(stated);
+        if let (None, Some(time), Some(run_start), true) = (known, self.recorded, run_start, self.held.is_empty()) {
+            // What ends the run before need not wait.
+            for event in events.drain(..run_start) {
+                emit(Moment { time, source: TimeSource::Recorded }, event);
+            }
+        }
+        let cannot_wait = || self.held_bytes > MAX_HELD_BYTES || events.iter().any(is_end);
+        let Some(mut time) = known.or(self.recorded.filter(|_| cannot_wait())) else {
             if !events.is_empty() {
                 self.held_bytes += stamp.bytes;
                 self.held.push(HeldLine { stamp, events: std::mem::take(events) });
             }
-            if self.held_bytes > MAX_HELD_BYTES {
+            if self.held_bytes > MAX_HELD_BYTES && self.recorded.is_none() {
                 self.release(emit);
             }
             return;
         };
-        self.recorded = self.recorded.max(Some(time));
+        self.recorded = self.recorded.filter(|_| !starts_run).max(Some(time));
         self.held_bytes = 0;
         let earlier = self.held.drain(..).flat_map(|line| line.events);
         for event in earlier.chain(events.drain(..)) {
@@ -93,10 +124,32 @@ impl Timeline {
         }
     }
 
+    /// Whether a line's own time is when it happened.
+    fn believes(&mut self, time: Time, starts_run: bool) -> bool {
+        let Some(latest) = self.recorded else { return true };
+        let outlier = self.outlier.take();
+        if starts_run || !self.held.is_empty() {
+            let rewound = |resumed: &Time| resumed.since(time) > MIN_REWIND;
+            self.restamped = self.restamped.filter(rewound).or(Some(latest).filter(rewound));
+            return true;
+        }
+        let distance = |other: Time| time.since(other).max(other.since(time));
+        // Two lines that agree show that it was the earlier time that was wrong.
+        if distance(latest) > MAX_JUMP {
+            if outlier.is_none_or(|outlier| distance(outlier) > MAX_JUMP) {
+                self.outlier = Some(time);
+                return false;
+            }
+            self.recorded = Some(time);
+        }
+        let restamped = self.restamped.filter(|_| self.run.is_some());
+        !restamped.is_some_and(|resumed| distance(resumed) <= RESTAMP_SPREAD && time.since(latest) > MIN_REWIND)
+    }
+
     /// For when the input has been read to its present end. Inputs that record times have one by the first
     /// ending at the latest, so until then a time may still come.
     pub fn caught_up(&mut self, emit: impl FnMut(Moment, Event)) {
-        if self.held.iter().any(ends_something) || self.assigned.is_some() {
+        if self.recorded.is_none() && (self.held.iter().any(ends_something) || self.assigned.is_some()) {
             self.release(emit);
         }
     }
@@ -122,7 +175,11 @@ impl Timeline {
 }
 
 fn ends_something(line: &HeldLine) -> bool {
-    line.events.iter().any(|event| matches!(event, Event::Ended { .. }))
+    line.events.iter().any(is_end)
+}
+
+fn is_end(event: &Event) -> bool {
+    matches!(event, Event::Ended { .. })
 }
 
 /// Spreads lines evenly over the durations that they state, so that the last falls on its file's last write.

@@ -149,7 +149,7 @@ fn rules(span: &Span, parent: Option<&Span>) -> [(&'static str, bool); 10] {
     let due_parent = if own == AGENT { TOOL } else { AGENT };
     let has_outcome = matches!(own, AGENT | TOOL);
     let mut values = span.attributes.values().chain(span.events.iter().flat_map(|event| event.attributes.values()));
-    let error_types = ["api_error", "max_turns", "tool_error", "permission_denied", "incomplete", "_OTHER"];
+    let error_types = "api_error max_turns max_budget invalid_output tool_error permission_denied incomplete _OTHER";
     [
         ("its parent is of the right kind", parent.map_or(span.is_root() && own == AGENT, |it| kind(it) == due_parent)),
         ("it ends after it starts", span.start <= span.end),
@@ -163,7 +163,8 @@ fn rules(span: &Span, parent: Option<&Span>) -> [(&'static str, bool); 10] {
         ),
         (
             "it has an error type just if it failed",
-            span.error.is_some() == span.text("error.type").is_some_and(|kind| error_types.contains(&kind)),
+            span.error.is_some()
+                == span.text("error.type").is_some_and(|kind| error_types.split(' ').any(|it| it == kind)),
         ),
         (
             "usage is on model calls only",

@@ -10,6 +10,7 @@ mod servers;
 mod truth;
 
 mod axon;
+mod causes;
 mod configuration;
 mod content;
 mod exec;
@@ -21,4 +22,5 @@ mod protocols;
 mod recordings;
 mod spans;
 mod streams;
+mod times;
 mod wrappings;

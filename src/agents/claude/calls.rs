@@ -9,7 +9,7 @@ use super::session::Session;
 use super::wording;
 use crate::agents::Emitter;
 use crate::agents::lenient::{Count, Fields, Flag, Object, Str, decode};
-use crate::model::attribute::{Attribute, Attributes, Name, name};
+use crate::model::attribute::{Attribute, Attributes, Name, clip, name};
 use crate::model::content::Kind;
 use crate::model::event::{Ending, ErrorType, Event, NodeId, Note};
 use crate::model::time::Time;
@@ -33,6 +33,11 @@ impl Call {
     /// It starts a subagent unless it fails.
     pub fn delegates(&self) -> bool {
         matches!(&*self.tool, "Agent" | "Task")
+    }
+
+    /// Its result can end the turn, with no further model call. A stream does not say when it does.
+    pub fn may_end_turn(&self) -> bool {
+        matches!(&*self.tool, "StructuredOutput" | "ScheduleWakeup") || self.tool.starts_with("mcp__")
     }
 
     pub fn may_delegate(&self) -> bool {
@@ -69,6 +74,16 @@ impl Input<'_> {
         let fields = [command, file_path, notebook_path, pattern, url, query, skill, subject, summary];
         fields.into_iter().chain([&self.description, &self.path, &self.prompt]).find_map(Str::get)
     }
+
+    fn describe(&self, call: NodeId, block: &Block, out: &mut Emitter) {
+        out.describe(call, Attribute::Summary, self.gist().and_then(|gist| out.policy.summary(Kind::ToolInput, gist)));
+        out.describe(call, Attribute::Arguments, block.input.and_then(|raw| out.policy.arguments(raw.get())));
+    }
+}
+
+/// Gives a call its summary and its arguments.
+pub fn describe_input(call: NodeId, block: &Block, out: &mut Emitter) {
+    decode::<Fields<Input>>(block.input).get().unwrap_or(&Input::default()).describe(call, block, out);
 }
 
 #[derive(Default, Deserialize)]
@@ -144,6 +159,7 @@ impl Session {
 
     /// The open call with this id that has no subagent yet, as its agent and itself.
     pub fn unclaimed_call(&self, id: &str) -> Option<(NodeId, NodeId)> {
+        let id = clip(id);
         self.agents.iter().rev().find_map(|(node, agent)| {
             let call = agent.calls.iter().find(|call| call.id.as_deref() == Some(id) && call.subagent.is_none())?;
             Some((*node, call.node))
@@ -177,12 +193,7 @@ impl Session {
         }
         // The arguments of such a call are a prompt as well.
         if prompt.is_none() || out.policy.allows(Kind::Prompts) {
-            out.describe(
-                call.node,
-                Attribute::Summary,
-                input.gist().and_then(|gist| out.policy.summary(Kind::ToolInput, gist)),
-            );
-            out.describe(call.node, Attribute::Arguments, block.input.and_then(|raw| out.policy.arguments(raw.get())));
+            input.describe(call.node, block, out);
         }
         if call.may_delegate() {
             (call.agent_type, call.prompt) = (input.subagent_type.name(), prompt.map(fingerprint));
@@ -218,7 +229,7 @@ impl Session {
     /// In a file that begins inside a nested subagent, its call was inferred under another agent than `speaker`,
     /// who now gets its result.
     pub fn guessed_caller(&self, speaker: NodeId, id: &str) -> Option<NodeId> {
-        let has_id = |call: &Call| call.id.as_deref() == Some(id);
+        let has_id = |call: &Call| call.id.as_deref() == Some(clip(id));
         if self.agents.get(&speaker)?.calls.iter().any(has_id) {
             return None;
         }
@@ -228,7 +239,7 @@ impl Session {
 
     /// The call that a result answers, inferred if its line is missing.
     pub fn answered_call(&mut self, agent: NodeId, block: &Block, out: &mut Emitter) -> NodeId {
-        let id = block.tool_use_id.get();
+        let id = block.tool_use_id.id();
         let returned =
             |call: &Call| call.subagent.and_then(|subagent| self.spawn(subagent)).is_some_and(|spawn| spawn.returned);
         let open = self
@@ -291,6 +302,9 @@ impl Session {
             }
             (ending, _) => ending,
         };
+        if matches!(ending, Ending::Error(ErrorType::Api, _)) {
+            self.give_reason(node, wording::error_reason(&returned.text), out);
+        }
         if !witnessed && matches!(ending, Ending::Ok | Ending::Error(ErrorType::MaxTurns, _)) {
             self.report(node, &returned.report(), out);
         }

@@ -28,6 +28,9 @@ object! {
         tool_result_meta: Option<&'a RawValue> = "tool_result_meta",
         is_api_error_message: Flag = "is_api_error_message" | "isApiErrorMessage",
         error: Option<&'a RawValue> = "error",
+        api_error_status: Count = "api_error_status" | "apiErrorStatus",
+        is_aborted: Flag = "aborted" | "isAbortedMidStream",
+        supersedes: Lenient<Vec<Str<'a>>> = "supersedes",
         is_synthetic: Flag = "isSynthetic",
         origin: Object<Origin<'a>> = "origin",
         cwd: Str<'a> = "cwd",
@@ -61,14 +64,22 @@ object! {
         outcome: Str<'a> = "outcome",
         output: Option<&'a RawValue> = "output",
         compact_metadata: Object<Compaction<'a>> = "compact_metadata" | "compactMetadata",
+        compact_error: Str<'a> = "compact_error",
+        trigger: Str<'a> = "trigger",
+        original_model: Str<'a> = "original_model" | "originalModel",
+        fallback_model: Str<'a> = "fallback_model" | "fallbackModel",
+        rate_limit_info: Object<RateLimit<'a>> = "rate_limit_info",
+        mcp_servers: Lenient<Vec<Object<McpServer<'a>>>> = "mcp_servers",
 
         is_error: Flag = "is_error",
+        stop_reason: Str<'a> = "stop_reason",
+        structured_output: Option<&'a RawValue> = "structured_output",
         terminal_reason: Str<'a> = "terminal_reason",
         result: Option<&'a RawValue> = "result",
         errors: Lenient<Vec<Str<'a>>> = "errors",
         duration_ms: Count = "duration_ms",
         num_turns: Count = "num_turns",
-        usage: Object<ApiUsage> = "usage",
+        usage: Object<ApiUsage<'a>> = "usage",
         total_cost_usd: Number = "total_cost_usd" | "totalCostUSD",
         model_usage: Object<ModelUsages<'a>> = "modelUsage",
         model_usage_since_last_result: Object<ModelUsages<'a>> = "model_usage_since_last_result",
@@ -159,7 +170,7 @@ object! {
         id: Str<'a> = "id",
         model: Str<'a> = "model",
         stop_reason: Str<'a> = "stop_reason",
-        usage: Object<ApiUsage> = "usage",
+        usage: Object<ApiUsage<'a>> = "usage",
         content: Lenient<Content<'a>> = "content",
     }
 }
@@ -215,25 +226,43 @@ object! {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct ApiUsage {
-    pub input_tokens: Count,
-    pub output_tokens: Count,
-    pub cache_read_input_tokens: Count,
-    pub cache_creation_input_tokens: Count,
-    pub cache_creation: Object<CacheWrites>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
 pub struct CacheWrites {
     pub ephemeral_1h_input_tokens: Count,
 }
 
-pub type ModelUsages<'a> = BTreeMap<Cow<'a, str>, Object<ModelUsage>>;
+object! {
+    ApiUsage<'a> {
+        input_tokens: Count = "input_tokens",
+        output_tokens: Count = "output_tokens",
+        cache_read_input_tokens: Count = "cache_read_input_tokens",
+        cache_creation_input_tokens: Count = "cache_creation_input_tokens",
+        cache_creation: Object<CacheWrites> = "cache_creation",
+        iterations: Option<&'a RawValue> = "iterations",
+        kind: Str<'a> = "type",
+        model: Str<'a> = "model",
+    }
+}
+
+object! {
+    RateLimit<'a> {
+        status: Str<'a> = "status",
+        kind: Str<'a> = "rateLimitType",
+    }
+}
+
+object! {
+    McpServer<'a> {
+        name: Str<'a> = "name",
+        status: Str<'a> = "status",
+    }
+}
+
+pub type ModelUsages<'a> = BTreeMap<Cow<'a, str>, Object<ModelUsage<'a>>>;
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ModelUsage {
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct ModelUsage<'a> {
+    pub provider: Str<'a>,
     pub input_tokens: Count,
     pub output_tokens: Count,
     pub cache_read_input_tokens: Count,
@@ -249,7 +278,7 @@ pub struct StreamEvent<'a> {
     pub kind: Str<'a>,
     pub message: Object<Message<'a>>,
     pub delta: Object<Message<'a>>,
-    pub usage: Object<ApiUsage>,
+    pub usage: Object<ApiUsage<'a>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -271,6 +300,7 @@ pub struct Patch<'a> {
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct Failure<'a> {
     pub message: Str<'a>,
+    pub details: Str<'a>,
     pub status: Count,
 }
 

@@ -1,10 +1,15 @@
 //! The blocks of an assistant message, and the model call that they came from.
 
+use std::borrow::Cow;
+
 use super::line::{ApiUsage, Line, Message};
 use super::session::Session;
+use super::wording;
+use crate::agents::lenient::decode;
 use crate::agents::{Advice, Emitter};
+use crate::model::attribute::{Attribute, Attributes, Name};
 use crate::model::content::Kind;
-use crate::model::event::{Ending, ErrorType, Event, ModelCall, NodeId, Usage, Voice};
+use crate::model::event::{Ending, ErrorType, Event, ModelCall, NodeId, Note, Usage, Voice};
 
 const THINKING_WITHHELD: Advice = "thinking was withheld; pass `--thinking-display summarized` to claude to trace it \
     (in interactive use, the setting `showThinkingSummaries`)";
@@ -29,24 +34,50 @@ pub fn usage(counts: &ApiUsage, output: Option<u64>) -> Usage {
     Usage { input, output, cache_read, cache_creation, cache_creation_1h, reasoning: None }
 }
 
+/// The CLI files a refusal and an overlong prompt under `invalid_request`, though it has words for both.
+fn error_reason(line: &Line, message: &Message) -> Option<Name> {
+    match message.stop_reason.text() {
+        "refusal" => Some("refusal".into()),
+        _ if wording::is_prompt_too_long(&line.text()) => Some("prompt_too_long".into()),
+        _ => decode::<Cow<str>>(line.error).name(),
+    }
+}
+
 impl Session {
     pub fn assistant(&mut self, agent: NodeId, line: &Line, source: Source, out: &mut Emitter) {
         let Some(message) = line.message() else { return };
         if line.is_api_error() {
             let ending = out.error(ErrorType::Api, &line.text());
+            out.describe(agent, Attribute::ErrorReason, error_reason(line, message));
+            out.describe(agent, Attribute::HttpStatus, line.api_error_status.0);
             out.emit(Event::ModelCallEnded { agent, ending: ending.clone() });
             return self.judge(agent, Some(ending), out);
         }
         if line.is_made_up() {
             return;
         }
+        self.retract(agent, line, out);
         self.model_call(agent, message, source, out);
+        if line.is_aborted.is_set() && message.stop_reason.get().is_none() {
+            let call =
+                ModelCall { key: message.id.name(), finish_reason: Some("aborted".into()), ..ModelCall::default() };
+            out.events.extend(call.key.is_some().then_some(Event::ModelCall { agent, call }));
+        }
         let mut ends_in_text = false;
         for block in line.blocks() {
             let (voice, kind, words) = match (block.kind.text(), block.thinking.text().trim()) {
                 ("tool_use", _) => {
                     self.start_call(agent, block, line, out);
                     ends_in_text = false;
+                    continue;
+                }
+                ("server_tool_use" | "mcp_tool_use", _) => {
+                    self.start_server_call(agent, block, line, out);
+                    ends_in_text = false;
+                    continue;
+                }
+                (kind, _) if kind.ends_with("_tool_result") => {
+                    self.end_server_call(agent, block, line, out);
                     continue;
                 }
                 ("text", _) => (Voice::Text, Kind::Text, block.text.text()),
@@ -68,6 +99,9 @@ impl Session {
             }
             self.witness(agent, out);
         }
+        if let Some(counts) = message.usage.get() {
+            self.count_advisor(agent, counts, line, out);
+        }
         let stop_reason = message.stop_reason.get();
         let idle = self.agents.get(&agent).is_some_and(|agent| agent.calls.iter().all(|call| call.inferred));
         let answers = source == Source::Transcript
@@ -77,13 +111,35 @@ impl Session {
         self.judge(agent, answers.then_some(Ending::Ok), out);
         if let Some(agent) = self.agents.get_mut(&agent) {
             agent.tentative = answers && stop_reason.is_none();
+            if answers && stop_reason.is_some() {
+                agent.server_tools.abandon(out);
+            }
+        }
+    }
+
+    /// A message can replace earlier ones, as after a refusal. Their calls will get no result.
+    fn retract(&mut self, node: NodeId, line: &Line, out: &mut Emitter) {
+        let Some(replaced) = line.supersedes.as_ref().filter(|replaced| !replaced.is_empty()) else { return };
+        let attributes = Attributes::default().with(Attribute::RetractedMessages, Some(replaced.len() as u64));
+        out.emit(Event::Noted { agent: node, note: Note::Retraction, attributes });
+        let Some(agent) = self.agents.get_mut(&node) else { return };
+        if agent.message.as_deref() == line.message().and_then(|message| message.id.id()) {
+            return;
+        }
+        agent.server_tools.abandon(out);
+        for call in agent.calls.extract_if(.., |call| call.subagent.is_none() && !call.inferred) {
+            out.finish(call.node, Ending::Interrupted);
         }
     }
 
     pub fn model_call(&mut self, node: NodeId, message: &Message, source: Source, out: &mut Emitter) {
+        if self.provider.read_message(message) {
+            self.describe_provider(out);
+        }
         let Some(agent) = self.agents.get_mut(&node) else { return };
-        if agent.message.as_deref() != message.id.get() {
+        if agent.message.as_deref() != message.id.id() {
             agent.message = message.id.name();
+            agent.server_tools.begin_message();
             if agent.spawn.is_none() {
                 self.unread.retain(|unread| !unread.in_time);
             }
@@ -94,8 +150,9 @@ impl Session {
         let usage =
             message.usage.get().map(|counts| usage(counts, counts.output_tokens.filter(is_final))).unwrap_or_default();
         let (key, response) = (agent.message.clone(), agent.message.clone());
-        let call =
-            ModelCall { key, response, model: message.model.name(), finish_reason, usage, ..ModelCall::default() };
+        let model = message.model.name();
+        let request_model = self.provider.request_model(message.model.text(), agent.spawn.is_none());
+        let call = ModelCall { key, response, model, request_model, finish_reason, usage, ..ModelCall::default() };
         out.emit(Event::ModelCall { agent: node, call });
     }
 

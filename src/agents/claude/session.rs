@@ -5,14 +5,16 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use super::calls::Call;
+use super::notes;
+use super::provider::Provider;
+use super::server_tools::ServerTools;
 use super::totals::Totals;
 use crate::agents::{Emitter, Timeout};
-use crate::model::attribute::{Attribute, Attributes, Name};
-use crate::model::event::{Ending, Event, NodeId, Note};
+use crate::model::attribute::{Attribute, Attributes, Name, clip, name};
+use crate::model::event::{Ending, ErrorType, Event, NodeId, Note};
 use crate::model::time::Time;
 
 const MAIN_AGENT: &str = "claude-code";
-const PROVIDER: &str = "anthropic";
 const DEFAULT_AGENT_TYPE: &str = "general-purpose";
 const MAX_PAST_SUBAGENTS: usize = 128;
 const MAX_EARLY_NOTES: usize = 64;
@@ -32,6 +34,7 @@ pub struct Session {
     /// What happened between runs, for the next one.
     pub early_notes: Vec<(Note, Attributes)>,
     pub totals: Totals,
+    pub provider: Provider,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -68,6 +71,7 @@ pub struct Agent {
     pub message: Option<Name>,
     pub prompted: bool,
     pub witnessed: bool,
+    pub server_tools: ServerTools,
 }
 
 impl Agent {
@@ -114,7 +118,7 @@ impl Session {
     pub fn start_run(&mut self, seed: Option<Name>, start: Time, mid_run: bool, out: &mut Emitter) -> NodeId {
         let run = self.next.advance();
         out.emit(Event::RunStarted { agent: run, name: MAIN_AGENT.into(), seed, mid_run });
-        out.describe(run, Attribute::Provider, Some(Name::from(PROVIDER)));
+        out.describe(run, Attribute::Provider, Some(self.provider.name()));
         for (note, attributes) in self.early_notes.drain(..) {
             out.emit(Event::Noted { agent: run, note, attributes });
         }
@@ -124,8 +128,26 @@ impl Session {
         run
     }
 
+    /// Tells the open agents of a provider that has only now become known.
+    pub fn describe_provider(&self, out: &mut Emitter) {
+        for agent in self.agents.keys() {
+            out.describe(*agent, Attribute::Provider, Some(self.provider.name()));
+        }
+    }
+
+    /// Gives the reason for a failure that someone else reports, unless the agent's own lines have stated theirs.
+    pub fn give_reason(&self, node: NodeId, reason: Option<&str>, out: &mut Emitter) {
+        if self.agents.get(&node).is_some_and(|agent| !matches!(agent.own, Some(Ending::Error(..)))) {
+            out.describe(node, Attribute::ErrorReason, reason.map(name));
+        }
+    }
+
     /// A note goes to `agent`, or else to the next run.
     pub fn note(&mut self, agent: Option<NodeId>, note: Note, attributes: Attributes, out: &mut Emitter) {
+        let at_work = agent.filter(|agent| self.agents.get(agent).is_some_and(|agent| agent.own.is_none()));
+        if let Some(stopped) = at_work.filter(|_| notes::stops_agent(&attributes)) {
+            self.judge(stopped, Some(Ending::Interrupted), out);
+        }
         match agent {
             Some(agent) => out.emit(Event::Noted { agent, note, attributes }),
             None if self.early_notes.len() < MAX_EARLY_NOTES => self.early_notes.push((note, attributes)),
@@ -153,7 +175,7 @@ impl Session {
         spawn.label = past.as_ref().and_then(|past| past.label.clone()).or(spawn.call_id.clone());
         let kind = asked_kind.or(kind).or(past.map(|past| past.kind)).unwrap_or_else(|| DEFAULT_AGENT_TYPE.into());
         out.emit(Event::SubagentStarted { agent, call, name: kind.clone(), sole: true });
-        out.describe(agent, Attribute::Provider, Some(Name::from(PROVIDER)));
+        out.describe(agent, Attribute::Provider, Some(self.provider.name()));
         self.agents.insert(agent, Agent { run, kind, spawn: Some(spawn), ..Agent::default() });
         self.identify(agent, id, out);
         if let Some(run) = self.runs.get_mut(&run) {
@@ -187,11 +209,11 @@ impl Session {
 
     /// The open subagent with this id in the input.
     pub fn subagent(&self, id: &str) -> Option<NodeId> {
-        self.agents.iter().rev().find(|(_, agent)| agent.id.as_deref() == Some(id)).map(|(node, _)| *node)
+        self.agents.iter().rev().find(|(_, agent)| agent.id.as_deref() == Some(clip(id))).map(|(node, _)| *node)
     }
 
     pub fn past(&self, id: &str) -> Option<&Past> {
-        self.past.iter().rev().find(|past| &*past.id == id)
+        self.past.iter().rev().find(|past| &*past.id == clip(id))
     }
 
     /// Sets how an agent ends according to its own lines; `None` while it is at work.
@@ -199,6 +221,7 @@ impl Session {
         let Some(agent) = self.agents.get_mut(&node) else { return };
         agent.tentative = false;
         if agent.own != own {
+            describe_turn_limit(node, own.as_ref(), out);
             agent.own = own;
             out.emit(Event::OutcomeSet { node, ending: agent.ending() });
         }
@@ -209,6 +232,7 @@ impl Session {
     pub fn tell(&mut self, node: NodeId, told: Ending, out: &mut Emitter) {
         let Some(agent) = self.agents.get_mut(&node) else { return };
         if matches!(agent.told, None | Some(Ending::Ok)) || told == Ending::Interrupted {
+            describe_turn_limit(node, Some(&told), out);
             agent.told = Some(told);
         }
         out.emit(Event::OutcomeSet { node, ending: agent.ending() });
@@ -310,5 +334,11 @@ impl Session {
         if self.patience(run) < Timeout::Final && !self.unread.iter().any(|unread| unread.run == run) {
             self.end_run(run, out);
         }
+    }
+}
+
+fn describe_turn_limit(node: NodeId, ending: Option<&Ending>, out: &mut Emitter) {
+    if matches!(ending, Some(Ending::Error(ErrorType::MaxTurns, _))) {
+        out.describe(node, Attribute::ErrorReason, Some(name("max_turns")));
     }
 }

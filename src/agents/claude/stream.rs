@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::line::{Line, MessageField, StreamEvent, text_of};
+use super::calls::Call;
+use super::line::{Line, MessageField, StreamEvent};
 use super::message::{Source, usage};
 use super::session::Session;
 use super::tasks::{Announcement, Shell};
-use super::{notes, wording};
+use super::{notes, result, wording};
 use crate::agents::lenient::{Fields, decode};
 use crate::agents::{Emitter, Timeout};
-use crate::model::attribute::{Attributes, Name};
-use crate::model::event::{Ending, ErrorType, Event, ModelCall, NodeId, Note, Tokens};
+use crate::model::attribute::{Attribute, Attributes, Name, name};
+use crate::model::event::{Ending, Event, ModelCall, NodeId, Note, Tokens};
 use crate::model::time::Time;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,6 +26,8 @@ pub struct StreamReader {
     before_init: bool,
     /// How the latest of several turns ended, while more of their results are due.
     last_result: Option<Ending>,
+    /// See [`Call::may_end_turn`], for any of the main agent's calls since its last message.
+    tool_may_end_turn: bool,
     pub(super) announced: Vec<Announcement>,
     pub(super) shells: Vec<Shell>,
 }
@@ -42,7 +45,8 @@ impl StreamReader {
         match (line.kind.text(), line.subtype.text()) {
             ("assistant", _) if line.message().is_some() => {
                 let agent = self.speaker(at, out);
-                self.before_init &= line.parent_tool_use_id.get().is_some();
+                self.before_init &= line.parent_tool_use_id.id().is_some();
+                self.tool_may_end_turn &= line.parent_tool_use_id.id().is_some() || self.is_same_message(agent, line);
                 self.session.assistant(agent, line, Source::Stream, out);
                 self.resolve_announced(out);
             }
@@ -68,9 +72,17 @@ impl StreamReader {
                 let reason = if let Some(MessageField::Text(reason)) = &*line.message { reason } else { "" };
                 self.session.deny(agent, call, reason, out);
             }
-            _ => return false,
+            _ => {
+                let Some((note, attributes)) = notes::notice(line, out.policy) else { return false };
+                self.note(at, note, attributes, out);
+            }
         }
         true
+    }
+
+    fn is_same_message(&self, agent: NodeId, line: &Line) -> bool {
+        let id = line.message().and_then(|message| message.id.id());
+        self.session.agents.get(&agent).is_some_and(|agent| agent.message.as_deref() == id)
     }
 
     pub fn awaits(&self) -> Option<Timeout> {
@@ -89,7 +101,7 @@ impl StreamReader {
     }
 
     fn note(&mut self, at: Place, note: Note, attributes: Attributes, out: &mut Emitter) {
-        let agent = match at.line.parent_tool_use_id.get() {
+        let agent = match at.line.parent_tool_use_id.id() {
             Some(_) => Some(self.speaker(at, out)),
             None => self.session.turn.or(self.session.runs.keys().next_back().copied()),
         };
@@ -97,6 +109,7 @@ impl StreamReader {
     }
 
     fn init(&mut self, at: Place, out: &mut Emitter) {
+        self.session.provider.read_init(at.line);
         let run = match self.session.turn.filter(|_| self.before_init) {
             Some(run) => run,
             None => self.begin_turn(at, false, out),
@@ -105,6 +118,12 @@ impl StreamReader {
         out.emit(Event::Active { node: run });
         out.emit(Event::Ready { agent: run });
         out.describe_all(run, &out.about_run(at.line.claude_code_version.name(), at.line.cwd.text()));
+        // Each turn of a run repeats the list.
+        if self.session.agents.get(&run).is_some_and(|main| main.message.is_none()) {
+            for server in notes::failed_servers(at.line) {
+                self.session.note(Some(run), Note::McpServerFailed, server, out);
+            }
+        }
     }
 
     /// The run of the turn that is going on. A line outside any turn begins one.
@@ -141,7 +160,7 @@ impl StreamReader {
     }
 
     fn speaker(&mut self, at: Place, out: &mut Emitter) -> NodeId {
-        match at.line.parent_tool_use_id.get() {
+        match at.line.parent_tool_use_id.id() {
             Some(label) => self.subagent_under(label, at, out),
             None => self.turn(at, true, out),
         }
@@ -154,6 +173,8 @@ impl StreamReader {
             for block in line.tool_results() {
                 let agent = self.session.guessed_caller(speaker, block.tool_use_id.text()).unwrap_or(speaker);
                 let call = self.session.answered_call(agent, block, out);
+                self.tool_may_end_turn |= line.parent_tool_use_id.id().is_none()
+                    && self.session.call(agent, call).is_some_and(Call::may_end_turn);
                 self.check_forwarding(agent, call, block.is_error.is_set(), out);
                 self.session.return_call(agent, call, block, line, out);
             }
@@ -161,7 +182,7 @@ impl StreamReader {
         }
         let text = line.text();
         let from_cli = line.is_synthetic.is_set() || !line.origin().is_empty() && line.origin() != "human";
-        let agent = match (line.parent_tool_use_id.get(), self.session.turn) {
+        let agent = match (line.parent_tool_use_id.id(), self.session.turn) {
             _ if text.trim().is_empty() => return false,
             (Some(label), _) => self.subagent_under(label, at, out),
             (None, Some(run)) if wording::is_interruption(&text) => run,
@@ -194,6 +215,9 @@ impl StreamReader {
                 agent,
                 call: ModelCall { key: Some(key), finish_reason, usage, ..ModelCall::default() },
             });
+            if let Some(counts) = event.usage.get() {
+                self.session.count_advisor(agent, counts, at.line, out);
+            }
         }
         true
     }
@@ -205,6 +229,9 @@ impl StreamReader {
             self.turn(at, true, out);
         }
         let Some(run) = self.unanswered.pop_front() else { return };
+        if self.session.provider.read_totals(line) {
+            self.session.describe_provider(out);
+        }
         let (tokens, cost) = self.session.totals.advance(line);
         let alone = self.session.runs.get(&run).is_some_and(|run| !run.had_subagents);
         let main_only = line
@@ -216,14 +243,21 @@ impl StreamReader {
         out.emit(Event::Active { node: run });
         out.lasted(run, line.duration_ms.0);
 
-        let answer = text_of(line.result);
+        let answer = result::answer(line);
         // A turn that found its notification already read makes no model call, and says nothing of the run.
         let idle_turn = line.num_turns.0 == Some(0) && !line.is_error.is_set();
         // Older versions report an interruption as a plain failure.
         let stopped =
             self.session.agents.get(&run).and_then(|main| main.own.clone()).filter(|own| *own == Ending::Interrupted);
         let known = self.last_result.take().filter(|_| idle_turn).or(stopped);
-        let ending = known.unwrap_or_else(|| result_ending(line, &answer, out));
+        let ending = known.unwrap_or_else(|| result::ending(line, &answer, self.tool_may_end_turn, out));
+        if matches!(ending, Ending::Error(..)) {
+            // The message that reported an API error had a more exact word.
+            match result::reason(line) {
+                reason @ Some("api_error") => self.session.give_reason(run, reason, out),
+                reason => out.describe(run, Attribute::ErrorReason, reason.map(name)),
+            }
+        }
         if ending == Ending::Ok {
             self.session.report(run, &answer, out);
         }
@@ -236,19 +270,5 @@ impl StreamReader {
         self.session.judge(run, Some(ending), out);
         self.session.end_turn(run, out);
         self.session.end_if_at_rest(run, out);
-    }
-}
-
-/// `subtype` says `success` even after an API error, so `is_error` and `terminal_reason` decide.
-fn result_ending(line: &Line, answer: &str, out: &Emitter) -> Ending {
-    let (subtype, reason) = (line.subtype.text(), line.terminal_reason.text());
-    let errors: Vec<&str> = line.errors.iter().flatten().filter_map(|error| error.get()).collect();
-    let message = if errors.is_empty() { answer.to_owned() } else { errors.join("\n") };
-    match (subtype, reason) {
-        _ if reason.starts_with("aborted") => Ending::Interrupted,
-        ("error_max_turns", _) | (_, "max_turns") => out.error(ErrorType::MaxTurns, &message),
-        (_, "api_error") => out.error(ErrorType::Api, &message),
-        _ if line.is_error.is_set() || subtype.starts_with("error") => wording::failure(&message, out),
-        _ => Ending::Ok,
     }
 }

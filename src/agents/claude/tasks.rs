@@ -147,13 +147,13 @@ impl StreamReader {
 
     /// The subagent that a task line is about.
     pub(super) fn task(&mut self, at: Place, out: &mut Emitter) -> Option<NodeId> {
-        let id = at.line.task_id.get()?;
+        let id = at.line.task_id.id()?;
         self.start_announced_where(|task| task.id.as_deref() == Some(id), out).or_else(|| self.session.subagent(id))
     }
 
     /// The subagent whose lines name the call `label`.
     pub(super) fn subagent_under(&mut self, label: &str, at: Place, out: &mut Emitter) -> NodeId {
-        let (line, id) = (at.line, at.line.agent_id.get());
+        let (line, id) = (at.line, at.line.agent_id.id());
         if let Some(agent) = self.start_announced_where(|task| task.call_id.as_deref() == Some(label), out) {
             return agent;
         }
@@ -221,7 +221,7 @@ impl StreamReader {
         let line = at.line;
         let by_call = |reader: &Self| {
             let mut agents = reader.session.agents.iter().rev();
-            let call_id = line.tool_use_id.get()?;
+            let call_id = line.tool_use_id.id()?;
             let unnamed = agents.find(|(_, agent)| {
                 agent.id.is_none()
                     && agent.spawn.as_ref().is_some_and(|spawn| spawn.call_id.as_deref() == Some(call_id))
@@ -248,6 +248,10 @@ impl StreamReader {
             && !summary.starts_with("Agent \"");
         if is_report && !witnessed && ending == Ending::Ok {
             self.session.report(node, &summary, out);
+        }
+        if matches!(ending, Ending::Error(ErrorType::Api | ErrorType::Other, _)) {
+            let details = line.failure.get().and_then(|failure| failure.details.get());
+            self.session.give_reason(node, wording::error_reason(details.unwrap_or(&summary)), out);
         }
         out.emit(Event::Active { node });
         self.session.tell(node, ending, out);

@@ -15,6 +15,21 @@ pub fn is_denial(result: &str) -> bool {
     result.starts_with("Claude requested permissions to") || result.starts_with("Permission to use")
 }
 
+/// What stands for the answer to a prompt that a hook kept from the model.
+pub fn is_blocked_prompt(answer: &str) -> bool {
+    let opening = answer.lines().next().unwrap_or_default();
+    opening.contains("blocked by hook") || opening.starts_with("Operation stopped by hook")
+}
+
+pub fn is_prompt_too_long(error: &str) -> bool {
+    error.starts_with("Prompt is too long")
+}
+
+/// The reason in the report of a subagent's API error: `… (error type rate_limit, HTTP 429, …)`.
+pub fn error_reason(report: &str) -> Option<&str> {
+    report.strip_prefix("error type ").or_else(|| Some(report.rsplit_once("(error type ")?.1)).and_then(leading_id)
+}
+
 pub fn is_notification(text: &str) -> bool {
     text.trim_start().starts_with("<task-notification>")
 }
@@ -57,6 +72,7 @@ pub fn turn_limit_note(result: &str) -> Option<&str> {
 pub fn failure(message: &str, out: &Emitter) -> Ending {
     match message.find("API Error") {
         Some(at) => out.error(ErrorType::Api, &message[at..]),
+        None if is_prompt_too_long(message) || error_reason(message).is_some() => out.error(ErrorType::Api, message),
         None => out.error(ErrorType::Other, message),
     }
 }
