@@ -1,5 +1,7 @@
 //! The state directory: one SQLite file with read positions, open runs and the outbox.
 
+#[cfg(test)]
+mod layout;
 mod open;
 mod outbox;
 

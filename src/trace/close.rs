@@ -147,10 +147,7 @@ impl Tree {
                 self.last_root = Some(span);
             }
             (Role::Agent(_), Some(_), Some(id)) => {
-                if self.ended_subagents.len() == MAX_REMEMBERED {
-                    self.ended_subagents.pop_front();
-                }
-                self.ended_subagents.push_back((id.clone(), span));
+                self.ended_subagents.push((id.clone(), span), MAX_REMEMBERED);
             }
             _ => {}
         }

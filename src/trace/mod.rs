@@ -12,7 +12,7 @@ mod properties;
 mod tests;
 mod timeline;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,7 @@ pub use timeline::{Moment, Stamp, TimeSource, Timeline};
 use crate::model::attribute::{Attribute, Name, Value};
 use crate::model::event::{Ending, Event, MAX_DEPTH, NodeId};
 use crate::model::span::{EventName, Span, SpanEvent, SpanKind, SpanRef};
+use crate::model::table::{Queue, Table};
 use crate::model::time::Time;
 
 /// How many ended subagents a conversation remembers, to link to them if they are continued.
@@ -43,8 +44,8 @@ pub struct Output {
 pub struct Tree {
     format: Name,
     conversation: Name,
-    runs: BTreeMap<NodeId, Run>,
-    nodes: BTreeMap<NodeId, Node>,
+    runs: Table<NodeId, Run>,
+    nodes: Table<NodeId, Node>,
     /// Each open node that has a parent, as (parent, node). It follows from `nodes`, so it is not stored.
     #[serde(skip)]
     edges: BTreeSet<(NodeId, NodeId)>,
@@ -53,7 +54,7 @@ pub struct Tree {
     /// The last model calls of that root. A prompt can stand between the lines of one.
     #[serde(default)]
     last_run_chats: Vec<SentChat>,
-    ended_subagents: VecDeque<(Name, SpanRef)>,
+    ended_subagents: Queue<(Name, SpanRef)>,
     #[serde(skip)]
     pub contents: Contents,
 }
@@ -63,13 +64,13 @@ impl Tree {
         Self {
             format: format.into(),
             conversation,
-            runs: BTreeMap::new(),
-            nodes: BTreeMap::new(),
+            runs: Table::default(),
+            nodes: Table::default(),
             edges: BTreeSet::new(),
             runs_started: 0,
             last_root: None,
             last_run_chats: Vec::new(),
-            ended_subagents: VecDeque::new(),
+            ended_subagents: Queue::default(),
             contents: Contents::default(),
         }
     }
