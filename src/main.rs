@@ -1,20 +1,21 @@
 //! tailspan tails coding agents' event streams and exports them as OpenTelemetry traces.
 //!
-//! Data flows one way: `source`, `format`, `event`, `trace`, `sink`. `pipeline` joins the first four, `state`
-//! makes them durable, and each `command` picks its input and its sinks.
+//! Data flows one way: `source`, `framing`, `agents`, `trace`, and then `export`, `render` or `metrics`. `engine` joins
+//! the middle three, `runner` does its I/O, `store` makes it durable, and each `command` picks an input and sinks.
 
 #![forbid(unsafe_code)]
 
 mod agents;
 mod command;
 mod config;
+mod engine;
 mod export;
 mod framing;
 mod log;
 mod metrics;
 mod model;
-mod pipeline;
 mod render;
+mod runner;
 mod source;
 mod store;
 mod trace;

@@ -10,11 +10,11 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
+use crate::engine::LineCounts;
 use crate::export::lane::Health;
 use crate::model::attribute::{Attribute, Name};
 use crate::model::span::{Span, SpanKind};
 use crate::model::time::Time;
-use crate::pipeline::LineCounts;
 
 /// Agent types, tools and models are named by the input. Past this many, each further one is `other`.
 const MAX_LABEL_VALUES: usize = 100;
@@ -45,6 +45,7 @@ pub struct Metrics {
     tool_calls: Family<Labels, Counter>,
     tokens: Family<Labels, Counter>,
     lines: Family<Labels, Counter>,
+    unknown_kinds: Counter,
     spans_exported: Counter,
     spans_rejected: Counter,
     export_failures: Counter,
@@ -82,6 +83,7 @@ impl Metrics {
             tool_calls: add(&mut all, "tool_calls", "Tool calls that ended"),
             tokens: add(&mut all, "tokens", "Tokens of the model calls that state them"),
             lines: add(&mut all, "lines", "Input lines"),
+            unknown_kinds: add(&mut all, "unknown_kinds", "Lines and blocks of kinds that no reader knows"),
             spans_exported: add(&mut all, "spans_exported", "Spans that the receiver acknowledged"),
             spans_rejected: add(&mut all, "spans_rejected", "Spans that the receiver dropped or refused"),
             export_failures: add(&mut all, "export_failures", "Requests that failed"),
@@ -166,7 +168,8 @@ impl Metrics {
     pub fn update(&self, readings: &Readings, now: Time) {
         let raise = |counter: &Counter, total: u64| counter.inc_by(total.saturating_sub(counter.get()));
         let set = |gauge: &Gauge, value: u64| gauge.set(value.try_into().unwrap_or(i64::MAX));
-        let LineCounts { used, ignored, malformed, oversized } = readings.lines;
+        let LineCounts { used, ignored, malformed, oversized, unknown } = readings.lines;
+        raise(&self.unknown_kinds, unknown);
         for (result, total) in
             [("used", used), ("ignored", ignored), ("malformed", malformed), ("oversized", oversized)]
         {

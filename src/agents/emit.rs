@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::attribute::{Attribute, Attributes, Name, Value};
+use crate::model::attribute::{Attribute, Attributes, Name, Value, name};
 use crate::model::content::{Kind, Policy};
 use crate::model::event::{Ending, ErrorType, Event, NodeId};
 
@@ -13,6 +13,7 @@ pub struct Emitter<'a> {
     pub policy: &'a Policy,
     pub events: &'a mut Vec<Event>,
     pub advice: &'a mut Vec<Advice>,
+    pub unknown_blocks: &'a mut Vec<Name>,
 }
 
 impl Emitter<'_> {
@@ -24,6 +25,11 @@ impl Emitter<'_> {
         if !self.advice.contains(&advice) {
             self.advice.push(advice);
         }
+    }
+
+    /// Reports a kind of block that the reader does not know, in a line that it does know.
+    pub(super) fn unknown_block(&mut self, kind: &str) {
+        self.unknown_blocks.push(name(kind));
     }
 
     pub(super) fn describe(&mut self, node: NodeId, attribute: Attribute, value: Option<impl Into<Value>>) {

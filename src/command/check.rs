@@ -9,8 +9,8 @@ use crate::config::{CheckArgs, Environment, UsageError};
 use crate::export::spill::Spill;
 use crate::export::{Courier, Destinations, Reply};
 use crate::log::{counted, printable};
-use crate::model::time::Time;
-use crate::pipeline::Pipeline;
+use crate::model::content::Policy;
+use crate::runner::{Next, Options, Runner};
 use crate::store::Store;
 
 const MAX_FILES_LISTED: usize = 10;
@@ -31,10 +31,12 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
     for path in input.roots.missing() {
         say("input:", &format!("{} does not exist yet; watch would wait for it", path.display()))?;
     }
-    let mut pipeline = Pipeline::new(input.roots, input.options, Store::temporary()?)?;
-    pipeline.scan(Time::now(), |_| {});
+    let policy = Policy { kinds: "none".parse().map_err(anyhow::Error::msg)?, ..Policy::default() };
+    let options = Options { policy, ..input.options };
+    let mut runner = Runner::new(input.roots, options, Store::temporary()?)?;
+    runner.scan();
     let mut by_format: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-    for (path, format) in pipeline.survey() {
+    for (path, format) in runner.survey() {
         by_format.entry(format).or_default().push(path.display().to_string());
     }
     if by_format.is_empty() {
@@ -44,7 +46,10 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
         say("input:", &format!("{}: {format}", counted(paths.len() as u64, "file")))?;
         paths.iter().take(MAX_FILES_LISTED).try_for_each(|path| say("", &format!("  {path}")))?;
     }
-    sound &= pipeline.tally().unreadable == 0;
+    for finding in unknown_kinds(&mut runner)? {
+        say("unknown:", &finding)?;
+    }
+    sound &= runner.engine.stats.unreadable == 0;
 
     let stored = Store::rehearse(&state).inspect_err(|_| sound = false);
     say(
@@ -75,4 +80,19 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
         say("alerts:", "a webhook is set; it was not tried, since that would alert someone")?;
     }
     Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Reads all input, for the kinds of line and block that no reader knows.
+fn unknown_kinds(runner: &mut Runner) -> anyhow::Result<Vec<String>> {
+    runner.expect_no_more();
+    runner.run(Next::Read, |runner, _| {
+        runner.take_finished();
+        runner.evict_idle().map(|()| Next::Read)
+    })?;
+    let findings = runner.engine.stats.unknown_kinds.iter().map(|((format, unit, kind), unknown)| {
+        let versions: Vec<&str> = unknown.versions.iter().map(|version| &**version).collect();
+        let versions = if versions.is_empty() { "not stated".into() } else { versions.join(", ") };
+        format!("{format}: {} of the kind {kind}; agent version {versions}", counted(unknown.count, unit))
+    });
+    Ok(findings.collect())
 }

@@ -19,18 +19,18 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
 
-use super::once::{Flow, Reading};
+use super::oneshot::Reading;
 use super::shipment::{SUBAGENT_FAILED, Shipment};
+use crate::agents::{self, Launch};
 use crate::config::{Environment, ExecArgs, Input, UsageError};
 use crate::export::Destinations;
 use crate::export::direct::Overflow;
 use crate::export::spill::Spill;
-use crate::pipeline::PipeInput;
+use crate::runner::{Flow, PipeInput};
 use crate::source::{Roots, pipe};
 
 /// How long after the command's end delivery may go on.
 const DELIVERY_TIME: Duration = Duration::from_secs(3);
-const FORWARD_TEXT: &str = "CLAUDE_CODE_FORWARD_SUBAGENT_TEXT";
 
 pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
     let ExecArgs { command, delivery, common, .. } = arguments;
@@ -42,50 +42,46 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
     let packer = delivery.packer(common, true, environment)?;
     let spill = Spill::undelivered(&arguments.state.path(environment));
     let mut shipment = Shipment::new(&destinations, packer, spill, Overflow::Keep, None)?;
-    let mut reading = Reading::new(Input {
-        paths: Vec::new(),
-        roots: Roots::new(&[], &[], &[])?,
-        options: common.options(environment)?,
-    })?;
+    let mut reading =
+        Reading::new(Input { paths: Vec::new(), roots: Roots::default(), options: common.options(environment)? })?;
 
     let (program, program_arguments) = command.split_first().context("name a command")?;
     let signals = SignalsInfo::<WithOrigin>::new([SIGCHLD])?;
-    let forward_text = environment.get(FORWARD_TEXT).unwrap_or("1");
-    let mut child = match Command::new(program)
-        .args(program_arguments)
-        .env(FORWARD_TEXT, forward_text)
-        .stdout(Stdio::piped())
-        .spawn()
-    {
-        Ok(child) => child,
-        Err(error) => {
-            tracing::error!("cannot run {}: {error}", program.display());
-            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
-        }
-    };
+    let variables = launches().flat_map(|launch| launch.variables).filter(|(name, _)| environment.get(name).is_none());
+    let mut child =
+        match Command::new(program).args(program_arguments).envs(variables.copied()).stdout(Stdio::piped()).spawn() {
+            Ok(child) => child,
+            Err(error) => {
+                tracing::error!("cannot run {}: {error}", program.display());
+                return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
+            }
+        };
     // Only now, so that the command inherits the signals that were ignored, as under nohup.
     for signal in [SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH] {
         signals.add_signal(signal)?;
     }
     let output = File::from(OwnedFd::from(child.stdout.take().context("the command has no output")?));
-    let tee = pipe::Tee::new(pipe::Unheard::ClosePipe)?;
+    let tee = pipe::Tee::new(pipe::OnClosedOutput::ClosePipe)?;
     let tee_failed = tee.failed.clone();
     let chunks = pipe::pump(output, Some(tee), reading.stop.clone());
     let stop = reading.stop.clone();
     let supervisor = thread::spawn(move || supervise(child, signals, &stop));
 
-    let mut input = PipeInput::new(Path::new("the command's output"), None);
-    let traced = reading
-        .read_pipe(&mut input, &chunks, &mut |harvest, flow| shipment.take(harvest, flow))
-        .and_then(|()| reading.pipeline.finish(|harvest, _| shipment.take(harvest, Flow::Paused)));
+    reading.runner.set_pipe(PipeInput::new(Path::new("the command's output"), None, chunks));
+    let traced = reading.run(|finished, flow| shipment.take(finished, flow)).and_then(|()| {
+        reading.runner.expect_no_more();
+        reading.run(|finished, _| shipment.take(finished, Flow::Paused))
+    });
+    let input = reading.runner.take_pipe();
+    let has_events = input.as_ref().is_some_and(|input| input.decoder.format.is_some());
     if let Err(error) = traced {
         tracing::error!("tracing stopped: {error:#}");
-        chunks.iter().for_each(drop);
+        input.into_iter().for_each(PipeInput::drain);
     }
     let status = supervisor.join().ok().context("lost track of the command")??;
 
     reading.report_skipped_lines();
-    if input.bookmark.format.is_none() && !is_a_question(program_arguments) {
+    if !has_events && !is_a_question(program_arguments) {
         tracing::warn!("the command printed no agent events, so nothing was traced{}", missing_flags(command));
     }
     let subagent_failed = arguments.fail_on_subagent_error && shipment.failed_subagents > 0;
@@ -138,8 +134,13 @@ fn missing_flags(command: &[OsString]) -> String {
     let line = command.join(" ".as_ref());
     let line = format!("{} ", line.to_string_lossy().replace(['=', '\n'], " "));
     let has = |flag: &str| line.contains(&format!(" {flag} "));
-    let needed = ["-p", "--output-format stream-json", "--verbose"];
-    let missing: Vec<&str> =
-        needed.into_iter().filter(|flag| !(has(flag) || *flag == "-p" && has("--print"))).collect();
-    if missing.is_empty() { String::new() } else { format!("; give claude `{}`", missing.join(" ")) }
+    let is_named = |launch: &&Launch| line.split([' ', '/']).any(|word| word == launch.program);
+    let Some(launch) = launches().find(is_named).or(agents::DEFAULT.launch.as_ref()) else { return String::new() };
+    let missing = launch.flags.iter().filter(|spellings| !spellings.iter().any(|flag| has(flag)));
+    let missing: Vec<&str> = missing.filter_map(|spellings| spellings.first().copied()).collect();
+    if missing.is_empty() { String::new() } else { format!("; give {} `{}`", launch.program, missing.join(" ")) }
+}
+
+fn launches() -> impl Iterator<Item = &'static Launch> {
+    agents::ALL.iter().filter_map(|agent| agent.launch.as_ref())
 }

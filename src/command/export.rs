@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::once::Reading;
+use super::oneshot::Reading;
 use super::overlap;
 use super::shipment::{SUBAGENT_FAILED, Shipment};
 use crate::config::{Environment, ExportArgs, LogFormat, UsageError};
@@ -39,13 +39,13 @@ pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<
         }
     }
 
-    let tee = arguments.tee.then(|| pipe::Tee::new(pipe::Unheard::ReadOn)).transpose()?;
+    let tee = arguments.tee.then(|| pipe::Tee::new(pipe::OnClosedOutput::ReadOn)).transpose()?;
     let mut owes_warning = common.filters_content();
-    let mut all_read = reading.read_all(tee, |harvest, flow| {
-        if !harvest.requests.is_empty() && std::mem::take(&mut owes_warning) {
+    let mut all_read = reading.read_all(tee, |finished, flow| {
+        if !finished.requests.is_empty() && std::mem::take(&mut owes_warning) {
             tracing::warn!("OTLP input is sent on unchanged; --content and --redact apply only to agents' own events");
         }
-        shipment.take(harvest, flow)
+        shipment.take(finished, flow)
     })?;
     reading.stop.store(true, Ordering::Relaxed);
     if all_read && shipment.spans == 0 {
@@ -53,7 +53,7 @@ pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<
         match (&arguments.run, named_format) {
             (Some(id), _) => tracing::error!("no run's trace id starts with {id}; `tailspan show` lists the runs"),
             (None, Some(format)) => {
-                tracing::error!("no agent events: the input has no run in {}; leave out --format", format.name())
+                tracing::error!("no agent events: the input has no run in {}; leave out --format", format.name)
             }
             (None, None) => tracing::error!("no agent events: the input has only bookkeeping lines, and no run"),
         }

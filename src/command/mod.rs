@@ -1,9 +1,9 @@
-//! The commands. Each picks an input for the pipeline and sinks for its spans.
+//! The commands. Each picks an input for the runner and sinks for its spans.
 
 mod check;
 mod exec;
 mod export;
-mod once;
+mod oneshot;
 mod overlap;
 mod shipment;
 mod show;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::UsageError;
 use crate::export::otlp::FileWriter;
-use crate::source::{Inode, Reach, Roots, pipe};
+use crate::source::{Inode, MatchKind, Roots, pipe};
 
 pub fn check(output: Option<&Path>, paths: &[PathBuf]) -> Result<(), UsageError> {
     match output.filter(|output| output.is_file()) {
@@ -19,10 +19,10 @@ pub fn check(output: Option<&Path>, paths: &[PathBuf]) -> Result<(), UsageError>
 fn is_among(output: &Path, paths: &[PathBuf]) -> bool {
     let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let paths: Vec<PathBuf> = paths.iter().map(|path| real(path)).collect();
-    match Roots::new(&paths, &[], &[]).map(|roots| roots.reach(&real(output))) {
-        Ok(Reach::Named) => true,
-        Ok(Reach::Walked | Reach::Companion) => !FileWriter::could_have_written(output),
-        Ok(Reach::Outside) | Err(_) => false,
+    match Roots::new(&paths, &[], &[]).map(|roots| roots.match_kind(&real(output))) {
+        Ok(MatchKind::Named) => true,
+        Ok(MatchKind::Walked | MatchKind::Companion) => !FileWriter::could_have_written(output),
+        Ok(MatchKind::Outside) | Err(_) => false,
     }
 }
 

@@ -1,12 +1,12 @@
-//! What `export` and `exec` share: sending a harvest, and saying at the end what became of it.
+//! What `export` and `exec` share: sending finished spans, and saying at the end what became of it.
 
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::once::Flow;
 use crate::config::UsageError;
+use crate::engine::FinishedSpans;
 use crate::export::direct::{Direct, Overflow, Receipt};
 use crate::export::otlp::Payload;
 use crate::export::spill::Spill;
@@ -15,7 +15,7 @@ use crate::log::{counted, shell_word};
 use crate::model::attribute::Attribute;
 use crate::model::event::Ending;
 use crate::model::span::Span;
-use crate::pipeline::Harvest;
+use crate::runner::Flow;
 
 /// The summary lists this many runs, the latest ones.
 const MAX_RUNS_LISTED: usize = 20;
@@ -64,14 +64,14 @@ impl Shipment {
         })
     }
 
-    pub fn take(&mut self, harvest: Harvest, flow: Flow) -> anyhow::Result<()> {
-        for span in harvest.spans {
+    pub fn take(&mut self, finished: FinishedSpans, flow: Flow) -> anyhow::Result<()> {
+        for span in finished.spans {
             if self.wanted.as_ref().is_none_or(|prefix| span.is_in_run(prefix)) {
                 self.count(&span);
                 self.direct.packer.add(span, true);
             }
         }
-        for (request, bytes) in harvest.requests {
+        for (request, bytes) in finished.requests {
             let is_wanted =
                 |trace| self.wanted.as_ref().is_none_or(|prefix| format!("{trace:032x}").starts_with(prefix));
             let payload = Payload::part_of(request, is_wanted);

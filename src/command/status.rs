@@ -38,7 +38,7 @@ struct Status {
 #[derive(Debug, Serialize)]
 struct FileStatus {
     path: String,
-    format: Option<&'static str>,
+    format: Option<String>,
     read_bytes: u64,
     unread_bytes: u64,
 }
@@ -79,7 +79,7 @@ impl Status {
             if let Some(metadata) = fs::metadata(&file.path).ok().filter(|_| is_followed) {
                 self.files.push(FileStatus {
                     path: file.path.display().to_string(),
-                    format: file.bookmark.format.map(|format| format.name()),
+                    format: file.decoder.format.map(|format| format.to_string()),
                     read_bytes: file.position.offset,
                     unread_bytes: metadata.len().saturating_sub(file.position.offset),
                 });
@@ -114,7 +114,7 @@ impl Status {
             lines.push(format!(
                 "  {} ({}): {} bytes read, {} unread",
                 file.path,
-                file.format.unwrap_or("no events yet"),
+                file.format.as_deref().unwrap_or("no events yet"),
                 file.read_bytes,
                 file.unread_bytes
             ));

@@ -5,11 +5,12 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use globset::Glob;
 use regex::Regex;
 
-use crate::agents::Format;
+use crate::agents::{self, Format};
 use crate::export::AlertFormat;
 use crate::export::alert::AlertKind;
 use crate::export::otlp::Protocol;
@@ -270,8 +271,8 @@ pub struct Delivery {
 #[command(next_help_heading = "Content and settings")]
 pub struct Common {
     /// The input's format [default: detected for each file]
-    #[arg(long, value_name = "F")]
-    pub(super) format: Option<Format>,
+    #[arg(long, value_name = "F", value_parser = format_parser())]
+    pub(super) format: Option<&'static Format>,
     /// all, none or a list of prompts, thinking, text, tool-input, tool-output, errors [default: all but tool-output]
     #[arg(long, value_name = "KINDS")]
     pub(super) content: Option<Kinds>,
@@ -323,4 +324,10 @@ fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
         .ok()
         .and_then(|mut found| found.next())
         .ok_or("give a host and a port, such as 127.0.0.1:9464")
+}
+
+fn format_parser() -> impl TypedValueParser<Value = &'static Format> {
+    let mut names: Vec<&str> = agents::formats().map(|format| format.name).collect();
+    names.sort_unstable();
+    PossibleValuesParser::new(names).try_map(|name| agents::format(&name).ok_or("no such format"))
 }

@@ -15,12 +15,13 @@ pub use cli::{CheckArgs, Command, ExecArgs, ExportArgs, LogFormat, ShowArgs, Sta
 use cli::{Common, Selection, StateDir};
 pub use layers::{command, parse};
 
+use crate::agents::{self, DefaultFolder};
 use crate::model::content::{Policy, Redactor};
 use crate::model::time::Time;
-use crate::pipeline::Options;
+use crate::runner::Options;
 use crate::source::Roots;
 
-/// With no path, only this much of Claude Code's history is read.
+/// With no path, only this much of an agent's history is read.
 const DEFAULT_SINCE: Duration = Duration::from_secs(24 * 3600);
 
 /// Wrong usage or configuration, which has an exit code of its own.
@@ -56,6 +57,11 @@ impl Environment {
         self.0.get(name).map(String::as_str)
     }
 
+    fn locate(&self, folder: &DefaultFolder) -> Option<PathBuf> {
+        let moved = folder.variables.iter().find_map(|(name, below)| Some(Path::new(self.get(name)?).join(below)));
+        moved.or_else(|| Some(self.home()?.join(folder.below_home)))
+    }
+
     fn home(&self) -> Option<PathBuf> {
         self.get("HOME").map(PathBuf::from).or_else(std::env::home_dir)
     }
@@ -66,7 +72,7 @@ impl Common {
         self.content.is_some() || !self.redact.is_empty()
     }
 
-    /// What the pipeline needs, for a command that reads no files.
+    /// What the runner needs, for a command that reads no files.
     pub fn options(&self, environment: &Environment) -> Result<Options, UsageError> {
         let variables = environment.0.iter().map(|(name, value)| (&**name, &**value));
         let redactor = if self.no_redact {
@@ -100,14 +106,10 @@ impl Selection {
         environment: &Environment,
     ) -> Result<Input, UsageError> {
         let (paths, since) = if paths.is_empty() {
-            let config = environment
-                .get("CLAUDE_CONFIG_DIR")
-                .map(PathBuf::from)
-                .or_else(|| Some(environment.home()?.join(".claude")));
-            let config = config.ok_or_else(|| {
-                UsageError("there is no home directory to find Claude Code's transcripts in; name a path".into())
-            })?;
-            (vec![config.join("projects")], self.since.or(Some(DEFAULT_SINCE)))
+            let folder = agents::DEFAULT.default_folder.as_ref().and_then(|folder| environment.locate(folder));
+            let folder =
+                folder.ok_or_else(|| UsageError("there is no home directory to find logs in; name a path".into()))?;
+            (vec![folder], self.since.or(Some(DEFAULT_SINCE)))
         } else {
             (paths.to_vec(), self.since)
         };
@@ -115,7 +117,7 @@ impl Selection {
         let files: Vec<PathBuf> = paths.iter().filter(|path| !crate::source::pipe::is_pipe(path)).cloned().collect();
         let excluded = self.exclude.iter().map(|glob| plain(glob, environment)).collect::<Result<Vec<_>, _>>()?;
         Ok(Input {
-            roots: Roots::new(&files, &excluded, own)?,
+            roots: Roots::new(&files, &excluded, own)?.with_layouts(agents::layouts()),
             paths,
             options: Options { since, ..common.options(environment)? },
         })

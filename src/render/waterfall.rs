@@ -21,8 +21,6 @@ const MIN_WIDTH_FOR_BARS: usize = 50;
 const MIN_DESCRIPTION: usize = 12;
 /// The least height in which an open run is worth drawing beside others.
 const MIN_RUN_HEIGHT: usize = 7;
-/// Tools whose name says no more than that they run a subagent.
-const SPAWNING_TOOLS: [&str; 2] = ["Agent", "Task"];
 
 /// A whole run.
 pub fn waterfall(outline: &Outline, view: &View) -> Vec<Line> {
@@ -126,7 +124,7 @@ impl<'a> Sheet<'a> {
     fn agent(&self, agent: &Node, call: Option<&Node>, guide: &Guide) -> Vec<Line> {
         let style = tint(agent.state, agent.colour);
         let mark = if agent.state == State::Ok { "●" } else { agent.state.mark() };
-        let tool = call.map(|call| &*call.span.subject).filter(|tool| !SPAWNING_TOOLS.contains(tool));
+        let tool = call.map(|call| &*call.span.subject).filter(|tool| !crate::agents::is_spawning_tool(tool));
         let tags = [
             (agent.has(Attribute::Background), "background"),
             (agent.span.is_subagent() && agent.span.link.is_some(), "continued"),

@@ -10,12 +10,13 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Reach;
-use crate::agents::{Bookmark, Layout};
+use super::MatchKind;
+use crate::framing::DecoderState;
+use crate::model::attribute::Name;
 use crate::model::time::Time;
 
 /// How many bytes each of a position's two hashes covers. JSON lines tend to begin and end alike.
-pub const WITNESS_BYTES: u64 = 1024;
+pub const FINGERPRINT_BYTES: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FileId(pub u32);
@@ -44,7 +45,7 @@ impl Position {
     /// As if all of `file` had been read.
     pub fn at_end_of(file: &File) -> io::Result<Self> {
         let offset = file.metadata()?.len();
-        let mut bytes = vec![0; offset.min(WITNESS_BYTES) as usize];
+        let mut bytes = vec![0; offset.min(FINGERPRINT_BYTES) as usize];
         let last = offset - bytes.len() as u64;
         let mut hash = |at| file.read_exact_at(&mut bytes, at).map(|()| xxh3_64(&bytes));
         Ok(Self { offset, head: hash(0)?, tail: hash(last)? })
@@ -52,13 +53,13 @@ impl Position {
 
     /// Whether `file` holds what was read so far.
     pub fn is_in(&self, file: &File) -> io::Result<bool> {
-        let length = self.offset.min(WITNESS_BYTES);
+        let length = self.offset.min(FINGERPRINT_BYTES);
         Ok(length == 0 || holds(file, 0, length, self.head)? && holds(file, self.offset - length, length, self.tail)?)
     }
 }
 
 pub fn holds(file: &File, at: u64, length: u64, hash: u64) -> io::Result<bool> {
-    let mut bytes = [0; WITNESS_BYTES as usize];
+    let mut bytes = [0; FINGERPRINT_BYTES as usize];
     let bytes = &mut bytes[..length as usize];
     match file.read_exact_at(bytes, at) {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
@@ -72,10 +73,22 @@ pub enum Role {
     Undecided,
     /// Read from start to end.
     Main,
-    /// Read when its conversation's reader asks for it.
-    Subagent,
+    /// Read together with its conversation's main file.
+    #[serde(rename = "Subagent")]
+    Child,
     /// No agent's, and not read.
     Foreign,
+}
+
+/// Ties a file to the other files of its conversation. The keys are hashes of names.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Membership {
+    /// A main file's own key, or the key of a child's parent.
+    pub key: u64,
+    /// A further key by which children can name this file.
+    pub alias: Option<u64>,
+    /// The child's id, or `None` for a main file.
+    pub child: Option<Name>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,17 +97,22 @@ pub struct TrackedFile {
     pub path: Box<Path>,
     pub inode: Inode,
     /// Shared by the files that must be read in order: a log and its rotated parts, or a session and its forks.
-    pub family: u64,
-    /// When its first line was written, where that orders a family.
+    #[serde(rename = "family")]
+    pub group: u64,
+    /// When its first line was written, where that orders a group.
     pub began: Option<Time>,
     pub role: Role,
     pub position: Position,
-    pub bookmark: Bookmark,
+    #[serde(rename = "bookmark")]
+    pub decoder: DecoderState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub membership: Option<Box<Membership>>,
     /// What lies before this offset is history, and raises no alert.
     pub history_until: u64,
     pub modified: Time,
     /// It was followed out of the watched paths by a rotation.
-    pub strayed: bool,
+    #[serde(rename = "strayed")]
+    pub rotated_out: bool,
     pub missing_since: Option<Time>,
     /// It is too old, or outside the paths of the latest daemon, so its bytes are not owed.
     pub passed_over: bool,
@@ -104,7 +122,7 @@ pub struct TrackedFile {
     #[serde(skip)]
     pub changed: i64,
     #[serde(skip)]
-    pub reach: Reach,
+    pub match_kind: MatchKind,
     /// It has been read to its end, so what comes now is live.
     #[serde(skip)]
     pub caught_up: bool,
@@ -114,23 +132,24 @@ pub struct TrackedFile {
 }
 
 impl TrackedFile {
-    pub fn new(path: &Path, metadata: &Metadata, reach: Reach) -> Self {
+    pub fn new(path: &Path, metadata: &Metadata, match_kind: MatchKind) -> Self {
         Self {
             path: path.into(),
             inode: Inode::of(metadata),
-            family: family_of(path),
+            group: rotation_group_of(path),
             began: None,
             role: Role::default(),
             position: Position::default(),
-            bookmark: Bookmark::default(),
+            decoder: DecoderState::default(),
+            membership: None,
             history_until: 0,
             modified: Time::default(),
-            strayed: false,
+            rotated_out: false,
             missing_since: None,
             passed_over: false,
             size: 0,
             changed: 0,
-            reach,
+            match_kind,
             caught_up: false,
             sweep: 0,
         }
@@ -149,22 +168,18 @@ impl TrackedFile {
         now != before
     }
 
-    pub fn is_session(&self) -> bool {
-        matches!(Layout::of(&self.path), Layout::Session { .. })
-    }
-
     pub fn unread(&self) -> u64 {
         if self.role == Role::Foreign { 0 } else { self.size.saturating_sub(self.position.offset) }
     }
 
-    /// A family is read oldest first, and the file that has its name comes last.
+    /// A group is read oldest first, and the file that has its name comes last.
     pub fn rank(&self) -> impl Ord + use<> {
         (!self.is_rotated() && self.missing_since.is_none(), self.began, self.modified)
     }
 
     /// A newer file has taken its name.
     pub fn is_rotated(&self) -> bool {
-        self.began.is_none() && self.family != path_hash(&self.path)
+        self.began.is_none() && self.group != path_hash(&self.path)
     }
 }
 
@@ -180,7 +195,7 @@ pub fn path_hash(path: &Path) -> u64 {
 }
 
 /// `run.jsonl.1` and `run.jsonl-20261225` are earlier parts of `run.jsonl`.
-pub fn family_of(path: &Path) -> u64 {
+pub fn rotation_group_of(path: &Path) -> u64 {
     let bytes = path.as_os_str().as_bytes();
     let bytes = bytes.strip_suffix(b".old").unwrap_or(bytes);
     let numbering = bytes.iter().rev().take_while(|byte| byte.is_ascii_digit() || b".-_".contains(byte)).count();

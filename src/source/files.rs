@@ -8,11 +8,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use rustix::io::Errno;
 
-use super::family::Listing;
 use super::file::{FileId, Inode, Role, TrackedFile, path_hash};
+use super::parts::Listing;
 use super::queue::Queue;
-use super::{Reach, Roots};
+use super::{MatchKind, Roots};
 use crate::model::time::Time;
 
 /// The files that stay open, so that they can be read to their end after a rename or deletion.
@@ -28,7 +29,7 @@ pub struct Files {
     pub(super) files: BTreeMap<FileId, Box<TrackedFile>>,
     pub(super) by_inode: FxHashMap<Inode, FileId>,
     pub(super) by_path: FxHashMap<u64, FileId>,
-    by_family: BTreeSet<(u64, FileId)>,
+    by_group: BTreeSet<(u64, FileId)>,
     /// Parts that are left unread while they only repeat their original, and that original.
     pub(super) copies: BTreeMap<FileId, FileId>,
     /// By the hash of the folder's path, until the next sweep.
@@ -41,7 +42,9 @@ pub struct Files {
     /// Files that are not where they were, and have not been looked for yet.
     pub(super) lost: BTreeSet<FileId>,
     /// Files that changed since the caller last asked.
-    pub(super) stirred: Vec<FileId>,
+    pub(super) changed: Vec<FileId>,
+    /// Files that were forgotten since the caller last asked.
+    removed: Vec<FileId>,
     pub queue: Queue,
     /// Files whose saved state is out of date, removed ones too.
     pub unsaved: BTreeSet<FileId>,
@@ -56,8 +59,8 @@ impl Files {
     }
 
     pub fn restore(&mut self, id: FileId, mut file: TrackedFile, roots: &Roots) {
-        file.reach = if file.strayed { Reach::Walked } else { roots.reach(&file.path) };
-        if file.strayed && file.missing_since.is_none() {
+        file.match_kind = if file.rotated_out { MatchKind::Walked } else { roots.match_kind(&file.path) };
+        if file.rotated_out && file.missing_since.is_none() {
             // Looking for it also finds the parts that were rotated after it.
             self.lost.insert(id);
         }
@@ -67,6 +70,7 @@ impl Files {
     /// Drops a file from memory, and leaves its saved state as it is.
     pub fn unload(&mut self, id: FileId) {
         self.remove(id);
+        self.removed.pop();
         self.unsaved.remove(&id);
     }
 
@@ -77,21 +81,21 @@ impl Files {
         if file.missing_since.is_none() || !self.by_path.contains_key(&path_hash(&file.path)) {
             self.by_path.insert(path_hash(&file.path), id);
         }
-        self.by_family.insert((file.family, id));
+        self.by_group.insert((file.group, id));
         self.files.insert(id, file.into());
     }
 
-    pub(super) fn family(&self, family: u64) -> impl Iterator<Item = FileId> {
-        self.by_family.range((family, FileId(0))..=(family, FileId(u32::MAX))).map(|(_, id)| *id)
+    pub(super) fn group(&self, group: u64) -> impl Iterator<Item = FileId> {
+        self.by_group.range((group, FileId(0))..=(group, FileId(u32::MAX))).map(|(_, id)| *id)
     }
 
-    /// Moves a file to a family that is read in the order in which its files began.
-    pub fn set_lineage(&mut self, id: FileId, family: u64, began: Time) {
+    /// Moves a file to a group that is read in the order in which its files began.
+    pub fn join_fork_group(&mut self, id: FileId, group: u64, began: Time) {
         let Some(file) = self.get_mut(id) else { return };
         file.began = Some(began);
-        let before = std::mem::replace(&mut file.family, family);
-        self.by_family.remove(&(before, id));
-        self.by_family.insert((family, id));
+        let before = std::mem::replace(&mut file.group, group);
+        self.by_group.remove(&(before, id));
+        self.by_group.insert((group, id));
     }
 
     pub fn get(&self, id: FileId) -> Option<&TrackedFile> {
@@ -120,7 +124,7 @@ impl Files {
     }
 
     /// Notes what is at `path` now.
-    pub fn observe(&mut self, path: &Path, metadata: &Metadata, reach: Reach) {
+    pub fn observe(&mut self, path: &Path, metadata: &Metadata, match_kind: MatchKind) {
         let (inode, replaced) = (Inode::of(metadata), self.at_path(path));
         let known = self.by_inode.get(&inode).copied();
         if replaced != known {
@@ -130,15 +134,15 @@ impl Files {
             Some(id) => id,
             None => {
                 self.lost.extend(known);
-                self.add(TrackedFile::new(path, metadata, reach))
+                self.add(TrackedFile::new(path, metadata, match_kind))
             }
         };
         let Some(file) = self.files.get_mut(&id) else { return };
-        let is_taken_up = file.reach == Reach::Outside && reach != Reach::Outside;
-        (file.reach, file.sweep) = (file.reach.max(reach), self.sweep);
+        let is_taken_up = file.match_kind == MatchKind::Outside && match_kind != MatchKind::Outside;
+        (file.match_kind, file.sweep) = (file.match_kind.max(match_kind), self.sweep);
         let is_back = file.missing_since.take().is_some();
         if file.refresh(metadata) || is_back || is_taken_up {
-            self.stirred.push(id);
+            self.changed.push(id);
         }
         if is_back {
             self.unsaved.insert(id);
@@ -174,22 +178,27 @@ impl Files {
         }
         if file.position.offset == 0 && *file.path != *path {
             // With nothing read, only its path has said what it is.
-            (file.role, file.bookmark) = (Role::Undecided, Default::default());
+            (file.role, file.decoder) = (Role::Undecided, Default::default());
+        }
+        if *file.path != *path {
+            // Its folder can be a part of its keys.
+            file.membership = None;
         }
         (file.path, file.inode, file.missing_since) = (path.into(), inode, None);
         self.insert(id, *file);
-        self.stirred.push(id);
+        self.changed.push(id);
     }
 
     pub(super) fn remove(&mut self, id: FileId) -> Option<Box<TrackedFile>> {
         self.close(id);
         self.copies.remove(&id);
+        self.removed.push(id);
         self.unlist(id)
     }
 
     fn unlist(&mut self, id: FileId) -> Option<Box<TrackedFile>> {
         let file = self.files.remove(&id)?;
-        self.by_family.remove(&(file.family, id));
+        self.by_group.remove(&(file.group, id));
         if self.by_inode.get(&file.inode) == Some(&id) {
             self.by_inode.remove(&file.inode);
         }
@@ -206,12 +215,12 @@ impl Files {
         if file.missing_since.is_some() {
             let open = self.handle(id).and_then(|handle| handle.metadata().ok());
             if open.zip(self.files.get_mut(&id)).is_some_and(|(metadata, file)| file.refresh(&metadata)) {
-                self.stirred.push(id);
+                self.changed.push(id);
             }
             return;
         }
         match fs::metadata(&file.path) {
-            Ok(metadata) if metadata.is_file() => self.observe(&file.path.clone(), &metadata, file.reach),
+            Ok(metadata) if metadata.is_file() => self.observe(&file.path.clone(), &metadata, file.match_kind),
             _ => _ = self.lost.insert(id),
         }
     }
@@ -236,9 +245,28 @@ impl Files {
     }
 
     /// The files that changed, once those that moved have been found.
-    pub fn take_stirred(&mut self, now: Time) -> Vec<FileId> {
+    pub fn take_changed(&mut self, now: Time) -> Vec<FileId> {
         self.recover(now);
-        std::mem::take(&mut self.stirred)
+        std::mem::take(&mut self.changed)
+    }
+
+    pub fn take_removed(&mut self) -> Vec<FileId> {
+        std::mem::take(&mut self.removed)
+    }
+
+    pub fn mark_changed(&mut self, id: FileId) {
+        self.changed.push(id);
+    }
+
+    pub fn mark_caught_up(&mut self, id: FileId) {
+        if let Some(file) = self.files.get_mut(&id) {
+            file.caught_up = true;
+        }
+    }
+
+    /// For a look at a file, which does not keep it open. A failure shows when the file is read.
+    pub fn open_briefly(&self, id: FileId) -> Option<File> {
+        self.handle(id).map_or_else(|| File::open(&self.get(id)?.path).ok(), |open| open.try_clone().ok())
     }
 
     /// `None` if the file is not where it was. It is then looked for.
@@ -254,8 +282,14 @@ impl Files {
                     self.lost.insert(id);
                     return Ok(None);
                 }
-                // Other descriptors may have run out, so ours are given back for the next try.
-                opened => opened.inspect_err(|_| self.handles.clear())?.into(),
+                Err(error) => {
+                    // Descriptors have run out, so ours are given back for the next try.
+                    if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
+                        self.handles.clear();
+                    }
+                    return Err(error);
+                }
+                Ok(opened) => opened.into(),
             },
         };
         let metadata = handle.metadata()?;
@@ -297,13 +331,13 @@ impl Files {
 
     pub fn enqueue(&mut self, id: FileId) {
         if let Some(file) = self.files.get(&id) {
-            self.queue.push(file.family, id, file.caught_up || file.size < 1 << 16 && self.sweep > 1);
+            self.queue.push(file.group, id, file.caught_up || file.size < 1 << 16 && self.sweep > 1);
         }
     }
 
     pub fn withdraw(&mut self, id: FileId) {
         if let Some(file) = self.files.get(&id) {
-            self.queue.withdraw(file.family, id);
+            self.queue.withdraw(file.group, id);
         }
     }
 

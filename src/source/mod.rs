@@ -1,17 +1,19 @@
 //! Finds input files, follows them through rotation, and hands out their bytes.
 
-mod family;
+mod chunk;
 mod file;
 mod files;
+mod layout;
 mod notifier;
+mod parts;
 pub mod pipe;
 mod queue;
 mod roots;
 mod rotation;
-mod window;
 
-pub use file::{FileId, Inode, Role, TrackedFile, path_hash, version_of};
+pub use chunk::{Chunk, measure_line};
+pub use file::{FileId, Inode, Membership, Position, Role, TrackedFile, path_hash, version_of};
 pub use files::Files;
+pub use layout::Layout;
 pub use notifier::Notifier;
-pub use roots::{Found, Reach, Roots};
-pub use window::{Fill, Window};
+pub use roots::{Found, MatchKind, Roots};

@@ -16,13 +16,13 @@ const CHUNK_BYTES: usize = 64 << 10;
 const MAX_CHUNKS: usize = 128;
 const STOP_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 /// How long a pipe may be silent after `stop`. A command's children can still be writing, or hold it open for ever.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const SILENCE_AFTER_STOP: Duration = Duration::from_secs(2);
 /// How long a pipe is read after its reader has gone, so that a run that was written whole is traced whole.
 const DRAIN_TIME: Duration = Duration::from_millis(100);
 
 /// What follows when nobody reads standard output any more.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unheard {
+pub enum OnClosedOutput {
     ReadOn,
     /// The writer learns of it, as it would without us.
     ClosePipe,
@@ -31,15 +31,15 @@ pub enum Unheard {
 /// Passes a pipe's bytes on to standard output.
 pub struct Tee {
     output: Option<File>,
-    unheard: Unheard,
+    on_closed_output: OnClosedOutput,
     close_at: Option<Instant>,
     /// Set when bytes that were still wanted could not be written. That has been reported.
     pub failed: Arc<AtomicBool>,
 }
 
 impl Tee {
-    pub fn new(unheard: Unheard) -> io::Result<Self> {
-        Ok(Self { output: Some(standard_output()?), unheard, close_at: None, failed: Arc::default() })
+    pub fn new(on_closed_output: OnClosedOutput) -> io::Result<Self> {
+        Ok(Self { output: Some(standard_output()?), on_closed_output, close_at: None, failed: Arc::default() })
     }
 
     fn write(&mut self, bytes: &[u8]) {
@@ -48,7 +48,7 @@ impl Tee {
         if error.kind() != io::ErrorKind::BrokenPipe {
             tracing::error!("cannot write to standard output: {error}; the rest is traced, but not passed on");
             self.failed.store(true, Ordering::Relaxed);
-        } else if self.unheard == Unheard::ClosePipe {
+        } else if self.on_closed_output == OnClosedOutput::ClosePipe {
             self.close_at = Some(Instant::now() + DRAIN_TIME);
         }
     }
@@ -67,7 +67,9 @@ pub fn pump(mut pipe: File, mut tee: Option<Tee>, stop: Arc<AtomicBool>) -> Rece
         while !tee.as_ref().is_some_and(Tee::closes_pipe) {
             let stopping = stop.load(Ordering::Relaxed);
             match poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&STOP_CHECK)) {
-                Ok(0) if stopping && silent_since.get_or_insert_with(Instant::now).elapsed() >= LAST_WORDS => return,
+                Ok(0) if stopping && silent_since.get_or_insert_with(Instant::now).elapsed() >= SILENCE_AFTER_STOP => {
+                    return;
+                }
                 Ok(0) | Err(rustix::io::Errno::INTR) => continue,
                 _ => silent_since = None,
             }

@@ -1,19 +1,19 @@
 //! The files, directories and globs that the user named, and the files that they stand for.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use globset::{Glob, GlobBuilder, GlobMatcher, GlobSet};
-use rustc_hash::FxHashSet;
 use walkdir::WalkDir;
 
-use crate::agents::Layout;
+use super::Layout;
 
 /// How a file came to be read, from the weakest claim to the strongest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
+pub enum MatchKind {
     /// Outside the paths of this run.
     #[default]
     Outside,
@@ -25,7 +25,7 @@ pub enum Reach {
 }
 
 pub enum Found<'a> {
-    File(&'a Path, &'a Metadata, Reach),
+    File(&'a Path, &'a Metadata, MatchKind),
     /// A folder in which files of interest can appear.
     Folder(&'a Path),
     Unreadable(&'a Path, &'a io::Error),
@@ -40,12 +40,13 @@ struct Root {
     depth: usize,
 }
 
-#[derive(Debug)]
+#[derive(Default)]
 pub struct Roots {
     roots: Vec<Root>,
     excluded: GlobSet,
     /// What tailspan itself writes.
     own: Vec<PathBuf>,
+    layouts: Vec<&'static dyn Layout>,
 }
 
 impl Roots {
@@ -54,7 +55,12 @@ impl Roots {
             roots: paths.iter().map(|path| Root::new(path)).collect::<anyhow::Result<_>>()?,
             excluded: GlobSet::new(excluded)?,
             own: own.iter().filter_map(|path| std::path::absolute(path).ok()).collect(),
+            layouts: Vec::new(),
         })
+    }
+
+    pub fn with_layouts(self, layouts: Vec<&'static dyn Layout>) -> Self {
+        Self { layouts, ..self }
     }
 
     /// The paths that are no globs and do not exist.
@@ -62,59 +68,59 @@ impl Roots {
         self.roots.iter().filter(|root| root.glob.is_none() && !root.base.exists()).map(|root| &*root.base)
     }
 
-    pub fn reach(&self, path: &Path) -> Reach {
-        let strongest = self.roots.iter().map(|root| root.reach(path)).max().unwrap_or_default();
-        if strongest == Reach::Outside || self.excludes(path) { Reach::Outside } else { strongest }
+    pub fn match_kind(&self, path: &Path) -> MatchKind {
+        let strongest = self.roots.iter().map(|root| root.match_kind(path)).max().unwrap_or_default();
+        if strongest == MatchKind::Outside || self.excludes(path) { MatchKind::Outside } else { strongest }
+    }
+
+    pub fn layout(&self) -> &dyn Layout {
+        &self.layouts
     }
 
     pub fn walk(&self, mut visit: impl FnMut(Found)) {
-        let mut sessions = Vec::new();
+        let (mut own_folders, mut shared_folders) = (Vec::new(), BTreeSet::new());
         for root in &self.roots {
-            if !root.base.is_dir() {
-                root.base
-                    .ancestors()
-                    .skip(1)
-                    .find(|folder| folder.is_dir())
-                    .into_iter()
-                    .for_each(|folder| visit(Found::Folder(folder)));
+            if !root.base.is_dir()
+                && let Some(folder) = root.base.ancestors().skip(1).find(|folder| folder.is_dir())
+            {
+                visit(Found::Folder(folder));
             }
-            let reach = |path: &Path| root.reach(path);
-            let descend = |folder: &Path, depth| depth < root.depth || root.reach(folder) >= Reach::Walked;
-            self.walk_from(&root.base, reach, descend, &mut |found| {
+            let match_kind = |path: &Path| root.match_kind(path);
+            let descend = |folder: &Path, depth| depth < root.depth || root.match_kind(folder) >= MatchKind::Walked;
+            self.walk_from(&root.base, match_kind, descend, &mut |found| {
                 if let Found::File(path, ..) = found
                     && (root.glob.is_some() || path == root.base)
-                    && Layout::may_have_subagents(path)
                 {
-                    sessions.push(path.to_owned());
+                    own_folders.extend(self.layouts.own_folder(path));
+                    shared_folders.extend(self.layouts.shared_folder(path));
                 }
                 visit(found);
             });
         }
-        let mut projects = FxHashSet::default();
-        for session in &sessions {
-            self.walk_subagents(session, &mut visit);
-            if let Some(project) = session.parent().filter(|project| projects.insert(*project)) {
-                let beside = |path: &Path| {
-                    if matches!(Layout::of(path), Layout::Subagent { .. }) { Reach::Companion } else { Reach::Outside }
-                };
-                self.walk_from(project, beside, |_, depth| depth == 0, &mut visit);
-            }
+        for folder in &own_folders {
+            self.walk_children(folder, &mut visit);
+        }
+        for (folder, levels) in shared_folders {
+            let companion =
+                |path: &Path| if self.layouts.may_be_child(path) { MatchKind::Companion } else { MatchKind::Outside };
+            self.walk_from(&folder, companion, |_, depth| depth <= levels, &mut visit);
         }
     }
 
-    pub fn walk_subagents(&self, session: &Path, visit: &mut impl FnMut(Found)) {
-        self.walk_from(&Layout::subagent_folder(session), |_| Reach::Companion, |_, _| true, visit);
+    /// Walks a main file's own folder.
+    pub fn walk_children(&self, folder: &Path, visit: &mut impl FnMut(Found)) {
+        self.walk_from(folder, |_| MatchKind::Companion, |_, _| true, visit);
     }
 
     /// Walks a folder that appeared under a root.
     pub fn walk_below(&self, folder: &Path, visit: &mut impl FnMut(Found)) {
-        self.walk_from(folder, |path| self.reach(path), |_, _| true, visit);
+        self.walk_from(folder, |path| self.match_kind(path), |_, _| true, visit);
     }
 
     fn walk_from(
         &self,
         base: &Path,
-        reach: impl Fn(&Path) -> Reach,
+        match_kind: impl Fn(&Path) -> MatchKind,
         descend: impl Fn(&Path, usize) -> bool,
         visit: &mut impl FnMut(Found),
     ) {
@@ -128,15 +134,15 @@ impl Roots {
             match entry {
                 Ok(entry) if entry.file_type().is_dir() => visit(Found::Folder(entry.path())),
                 Ok(entry) => {
-                    let (path, reach) = (entry.path(), reach(entry.path()));
-                    let aside = reach < Reach::Named
-                        && (Layout::of(path) == Layout::Aside || path.extension().is_some_and(|end| end == "tmp"));
-                    if reach != Reach::Outside
-                        && !aside
+                    let (path, match_kind) = (entry.path(), match_kind(entry.path()));
+                    let is_auxiliary = match_kind < MatchKind::Named
+                        && (self.layouts.is_auxiliary(path) || path.extension().is_some_and(|end| end == "tmp"));
+                    if match_kind != MatchKind::Outside
+                        && !is_auxiliary
                         && let Ok(metadata) = fs::metadata(path)
                         && metadata.is_file()
                     {
-                        visit(Found::File(path, &metadata, reach));
+                        visit(Found::File(path, &metadata, match_kind));
                     }
                 }
                 // What is not there, a broken link and a loop of links hold nothing to read.
@@ -182,16 +188,16 @@ impl Root {
         Ok(Self { base, glob: Some(glob), depth })
     }
 
-    fn reach(&self, path: &Path) -> Reach {
+    fn match_kind(&self, path: &Path) -> MatchKind {
         match (path.strip_prefix(&self.base), &self.glob) {
-            (Ok(rest), None) if rest.as_os_str().is_empty() => Reach::Named,
-            (Ok(_), None) => Reach::Walked,
+            (Ok(rest), None) if rest.as_os_str().is_empty() => MatchKind::Named,
+            (Ok(_), None) => MatchKind::Walked,
             (Ok(rest), Some(glob))
                 if rest.ancestors().any(|part| !part.as_os_str().is_empty() && glob.is_match(part)) =>
             {
-                Reach::Walked
+                MatchKind::Walked
             }
-            _ => Reach::Outside,
+            _ => MatchKind::Outside,
         }
     }
 }

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 
-use super::file::{FileId, Inode, TrackedFile, family_of};
-use super::{Files, Reach};
+use super::file::{FileId, Inode, TrackedFile, rotation_group_of};
+use super::{Files, MatchKind};
 use crate::model::time::Time;
 
 /// How many of a folder's unread files are compared with a lost one, newest first.
 const MAX_COPIES_TRIED: usize = 64;
-/// How many positions are kept of one family's files that are gone, in case their content turns up again.
+/// How many positions are kept of one group's files that are gone, in case their content turns up again.
 const MAX_GONE: usize = 8;
 /// A rotation that is under way can move files again while they are looked for.
 const MAX_ROUNDS: usize = 3;
@@ -57,11 +57,11 @@ impl Files {
             }
             left.push(file);
         }
-        for file in left.iter().filter(|file| file.reach != Reach::Outside) {
+        for file in left.iter().filter(|file| file.match_kind != MatchKind::Outside) {
             self.take_up_name(file);
             self.observe_parts(file);
-            let held: Vec<FileId> = self.family(file.family).filter(|id| self.copies.contains_key(id)).collect();
-            self.stirred.extend(held);
+            let held: Vec<FileId> = self.group(file.group).filter(|id| self.copies.contains_key(id)).collect();
+            self.changed.extend(held);
         }
     }
 
@@ -77,10 +77,10 @@ impl Files {
         let inode = Inode::of(metadata);
         let other = self.by_inode.get(&inode).copied().filter(|other| *other != id);
         let blank = other.filter(|other| self.get(*other).is_some_and(|other| other.position.offset == 0));
-        let reach = blank.and_then(|blank| self.remove(blank)).map(|blank| blank.reach).unwrap_or_default();
+        let match_kind = blank.and_then(|blank| self.remove(blank)).map(|blank| blank.match_kind).unwrap_or_default();
         let Some(file) = self.get_mut(id) else { return };
-        file.reach = file.reach.max(reach);
-        file.strayed |= *file.path != *path && file.reach != Reach::Outside;
+        file.match_kind = file.match_kind.max(match_kind);
+        file.rotated_out |= *file.path != *path && file.match_kind != MatchKind::Outside;
         file.refresh(metadata);
         self.move_to(id, path, inode);
     }
@@ -101,9 +101,9 @@ impl Files {
         if let Some(file) = self.get_mut(id) {
             (file.missing_since, file.caught_up) = (Some(now), false);
         }
-        self.stirred.push(id);
+        self.changed.push(id);
         let mut gone: Vec<(Time, FileId)> =
-            self.family(file.family).filter_map(|id| Some((self.get(id)?.missing_since?, id))).collect();
+            self.group(file.group).filter_map(|id| Some((self.get(id)?.missing_since?, id))).collect();
         gone.sort_unstable();
         for (_, oldest) in gone.into_iter().rev().skip(MAX_GONE) {
             self.remove(oldest);
@@ -115,20 +115,24 @@ impl Files {
         let Some(metadata) = fs::metadata(&lost.path).ok().filter(Metadata::is_file) else { return };
         let known = self.by_inode.get(&Inode::of(&metadata)).and_then(|known| self.get(*known));
         if known.is_none_or(|known| known.missing_since.is_some() && known.path == lost.path) {
-            let mut file = TrackedFile { strayed: lost.strayed, ..TrackedFile::new(&lost.path, &metadata, lost.reach) };
+            let mut file = TrackedFile {
+                rotated_out: lost.rotated_out,
+                ..TrackedFile::new(&lost.path, &metadata, lost.match_kind)
+            };
             file.refresh(&metadata);
             let id = self.add(file);
-            self.stirred.push(id);
+            self.changed.push(id);
         }
     }
 }
 
-/// The file's own family first, and then others of its kind.
+/// The file's own group first, and then others of its kind.
 fn possible_copies<'a>(file: &TrackedFile, unread: &[&'a (PathBuf, Metadata)]) -> impl Iterator<Item = &'a Path> {
     let offset = file.position.offset;
     let long_enough = unread.iter().filter(|(_, metadata)| offset > 0 && metadata.len() >= offset);
-    let (relatives, mut others): (Vec<&Path>, Vec<&Path>) =
-        long_enough.map(|(path, _)| &**path).partition(|path| family_of(path) == file.family || **path == *file.path);
+    let (relatives, mut others): (Vec<&Path>, Vec<&Path>) = long_enough
+        .map(|(path, _)| &**path)
+        .partition(|path| rotation_group_of(path) == file.group || **path == *file.path);
     let name = file.path.file_name().unwrap_or_default().as_encoded_bytes();
     others.retain(|path| {
         path.extension() == file.path.extension()

@@ -1,5 +1,6 @@
 //! The state directory: one SQLite file with read positions, open runs and the outbox.
 
+mod conversation;
 #[cfg(test)]
 mod layout;
 mod open;
@@ -15,9 +16,9 @@ use rusqlite::{Connection, OptionalExtension, Transaction, params};
 pub use open::{create_private_folder, is_in_use, own_files};
 pub use outbox::Outgoing;
 
+use crate::engine::{Archive, Conversation, Key};
 use crate::model::event::NodeId;
 use crate::model::time::Time;
-use crate::pipeline::{Conversation, Key};
 use crate::source::{FileId, TrackedFile};
 
 /// How long the small records of ended conversations and runs are kept.
@@ -81,13 +82,7 @@ impl Store {
         decode_file(&statement.query_row([id.0], |row| row.get::<_, String>(0))?)
     }
 
-    pub fn conversation(&self, key: Key) -> anyhow::Result<Option<Box<Conversation>>> {
-        let mut statement = self.connection.prepare_cached("SELECT state FROM conversations WHERE key = ?")?;
-        let state: Option<String> = statement.query_row([key.cast_signed()], |row| row.get(0)).optional()?;
-        state.map(|state| serde_json::from_str(&state).context("a conversation's state is damaged")).transpose()
-    }
-
-    pub fn open_conversations(&self) -> anyhow::Result<BTreeMap<Key, Box<Conversation>>> {
+    pub fn open_conversations(&self) -> anyhow::Result<BTreeMap<Key, Conversation>> {
         let mut conversations = BTreeMap::new();
         let mut keys = self.connection.prepare("SELECT key FROM conversations WHERE open")?;
         let mut contents =
@@ -104,12 +99,6 @@ impl Store {
             conversations.insert(key.cast_unsigned(), conversation);
         }
         Ok(conversations)
-    }
-
-    /// The file that first gave a run.
-    pub fn claim(&self, run: u128) -> anyhow::Result<Option<u64>> {
-        let mut statement = self.connection.prepare_cached("SELECT owner FROM runs WHERE trace = ?")?;
-        Ok(statement.query_row([run.to_be_bytes()], |row| row.get(0)).optional()?.map(i64::cast_unsigned))
     }
 
     pub fn note(&self, name: &str) -> anyhow::Result<Option<String>> {
@@ -130,12 +119,25 @@ impl Store {
     }
 }
 
+impl Archive for Store {
+    fn conversation(&self, key: Key) -> anyhow::Result<Option<Conversation>> {
+        let mut statement = self.connection.prepare_cached("SELECT state FROM conversations WHERE key = ?")?;
+        let state: Option<String> = statement.query_row([key.cast_signed()], |row| row.get(0)).optional()?;
+        state.map(|state| conversation::decode(&state).context("a conversation's state is damaged")).transpose()
+    }
+
+    fn claim(&self, run: u128) -> anyhow::Result<Option<u64>> {
+        let mut statement = self.connection.prepare_cached("SELECT owner FROM runs WHERE trace = ?")?;
+        Ok(statement.query_row([run.to_be_bytes()], |row| row.get(0)).optional()?.map(i64::cast_unsigned))
+    }
+}
+
 fn decode_file(state: &str) -> anyhow::Result<TrackedFile> {
     serde_json::from_str(state).context("a file's position is damaged")
 }
 
 fn save_conversation(transaction: &Transaction, key: i64, conversation: &Conversation, now: i64) -> anyhow::Result<()> {
-    let state = serde_json::to_string(conversation)?;
+    let state = conversation::encode(conversation)?;
     transaction.prepare_cached("REPLACE INTO conversations VALUES (?, ?, ?, ?)")?.execute(params![
         key,
         conversation.is_open(),

@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::{EventName, Output, Span, SpanKind, Stamp, Timeline, Tree, id};
-use crate::agents::{Emitter, Format, Origin, Reader, Timeout};
+use crate::agents::{self, Context, Decoder, Emitter, Timeout};
 use crate::model::attribute::Attribute;
 use crate::model::content::Policy;
 use crate::model::event::Ending;
@@ -169,25 +169,30 @@ fn stream(script: &Script, seed: u64) -> Vec<Line> {
 
 /// With `restart_at`, the open state goes through its saved form before that line.
 fn trace(lines: &[Line], restart_at: Option<usize>) -> Vec<Span> {
-    let (mut reader, mut timeline) = (Format::ClaudeStream.reader(), Timeline::default());
+    let format = agents::format("claude-stream").unwrap();
+    let (mut reader, mut timeline) = ((format.new_reader)(), Timeline::default());
     let (mut tree, mut out) = (Tree::new("claude-stream", "session".into()), Output::default());
     let (policy, mut events, mut advice) = (Policy::default(), Vec::new(), Vec::new());
     for index in 0..=lines.len() {
         if restart_at == Some(index) {
-            let saved = serde_json::to_string(&(&reader, &timeline, &tree)).unwrap();
+            let saved = serde_json::to_string(&(&timeline, &tree)).unwrap();
             let contents: Vec<_> =
                 tree.contents.unsaved().map(|(node, items)| (node, postcard::to_stdvec(items).unwrap())).collect();
-            (reader, timeline, tree) = serde_json::from_str::<(Reader, Timeline, Tree)>(&saved).unwrap();
+            reader = (format.restore_reader)(&reader.save().unwrap()).unwrap();
+            (timeline, tree) = serde_json::from_str::<(Timeline, Tree)>(&saved).unwrap();
             contents
                 .iter()
                 .for_each(|(node, items)| tree.contents.restore(*node, postcard::from_bytes(items).unwrap()));
         }
-        let mut emitter = Emitter { policy: &policy, events: &mut events, advice: &mut advice };
+        let mut emitter =
+            Emitter { policy: &policy, events: &mut events, advice: &mut advice, unknown_blocks: &mut Vec::new() };
+        let context = Context { conversation: "session", ..Context::without_line(&()) };
         match lines.get(index).map(|line| line.json.to_string()) {
             Some(json) => {
-                _ = reader.read(&Format::ClaudeStream.parse(&json).unwrap(), "session", Origin::default(), &mut emitter)
+                let batch = Decoder { format: Some(format), at_end: true, ..Decoder::default() }.decode(json.into(), 0);
+                batch.records().next().unwrap().record().offer(&mut *reader, &context, &mut emitter);
             }
-            None => reader.fall_silent(Timeout::Final, &mut emitter),
+            None => reader.handle_timeout(Timeout::Final, &context, &mut emitter),
         }
         let stamp = Stamp { recorded: Some(Time(1_000 + index as u64)), ..Stamp::default() };
         timeline.admit(stamp, &mut events, |moment, event| tree.apply(moment, event, &mut out));

@@ -36,6 +36,7 @@ fn a_new_daemon_serves_zeros() {
         (RUNS_OK, 0),
         ("spans_exported_total", 0),
         ("spans_rejected_total", 0),
+        ("unknown_kinds_total", 0),
         ("unread_bytes", 0),
         ("alerts_sent_total", 0),
         ("alerts_refused_total", 0),

@@ -4,22 +4,108 @@ mod entry;
 mod log;
 mod thread;
 
-pub use entry::Entry;
-pub use log::LogReader;
-pub use thread::ThreadReader;
+use entry::Entry;
+use log::LogReader;
+use thread::ThreadReader;
 
 use serde::{Deserialize, Serialize};
 
-use crate::agents::Emitter;
+use super::{Agent, Context, Emitter, Extent, Format, Line, Marks, Reader, Step, Timeout};
 use crate::model::attribute::{Attribute, Name};
 use crate::model::content::{Kind, Policy, Text};
 use crate::model::event::{Event, NodeId, Voice};
+use crate::model::time::Time;
 
 const MAIN_AGENT: &str = "axon";
 /// Axon's subagents have no types.
 const SUBAGENT: &str = "subagent";
 /// Bounds the fragments that wait for the rest of their block.
 const MAX_FRAGMENT_BYTES: usize = 1 << 20;
+
+pub static AGENT: Agent = Agent {
+    name: MAIN_AGENT,
+    formats: &[Format::of::<ThreadReader>(), Format::of::<LogReader>()],
+    layout: None,
+    default_folder: None,
+    launch: None,
+    inputs: "Axon's logs",
+    spawning_tools: &[],
+};
+
+impl Line for Box<Entry<'_>> {
+    fn conversation(&self) -> Option<&str> {
+        Entry::conversation(self)
+    }
+
+    fn time(&self) -> Option<Time> {
+        Entry::time(self)
+    }
+}
+
+impl Reader for ThreadReader {
+    const FORMAT: &str = "axon-thread";
+    const EXTENT: Extent = Extent::AnyFile;
+
+    type Line<'a> = Box<Entry<'a>>;
+
+    fn detect(marks: &Marks) -> bool {
+        marks.text("type").contains(':') && marks.has("threadId") && marks.has("payload")
+    }
+
+    fn parse(json: &str) -> serde_json::Result<Self::Line<'_>> {
+        serde_json::from_str(json)
+    }
+
+    fn handle_line(&mut self, entry: &Self::Line<'_>, context: &Context, out: &mut Emitter) -> Step {
+        self.read(entry, context.json, context.conversation, out)
+    }
+
+    fn poll_timeout(&self) -> Option<Timeout> {
+        self.awaits()
+    }
+
+    fn handle_timeout(&mut self, timeout: Timeout, _: &Context, out: &mut Emitter) {
+        self.fall_silent(timeout, out);
+    }
+
+    fn seal(&mut self, policy: &Policy) {
+        Self::seal(self, policy);
+    }
+}
+
+impl Reader for LogReader {
+    const FORMAT: &str = "axon-log";
+    /// What `axon.stream()` yields has the id of its session's log, and only a part of its events.
+    const EXTENT: Extent = Extent::OneFile;
+
+    type Line<'a> = Box<Entry<'a>>;
+
+    fn detect(marks: &Marks) -> bool {
+        let kind = marks.text("type");
+        let has_time = || marks.object("time").get::<u64>("ms").is_some();
+        kind == "session:header" || kind.contains(':') && marks.has("data") && has_time()
+    }
+
+    fn parse(json: &str) -> serde_json::Result<Self::Line<'_>> {
+        serde_json::from_str(json)
+    }
+
+    fn handle_line(&mut self, entry: &Self::Line<'_>, context: &Context, out: &mut Emitter) -> Step {
+        Step::used_if(self.read(entry, context.conversation, out))
+    }
+
+    fn poll_timeout(&self) -> Option<Timeout> {
+        self.awaits()
+    }
+
+    fn handle_timeout(&mut self, timeout: Timeout, _: &Context, out: &mut Emitter) {
+        self.fall_silent(timeout, out);
+    }
+
+    fn seal(&mut self, policy: &Policy) {
+        Self::seal(self, policy);
+    }
+}
 
 fn say(agent: NodeId, voice: Voice, words: &str, out: &mut Emitter) {
     let kind = match voice {

@@ -4,14 +4,14 @@ use super::calls::fingerprint;
 use super::line::{Line, Progress};
 use super::transcript::TranscriptReader;
 use crate::agents::lenient::{Fields, decode};
-use crate::agents::{Emitter, Step};
+use crate::agents::{Context, Emitter, Step, Urgency};
 use crate::model::event::{Ending, NodeId};
 
 const MAX_CHAIN_LINES: usize = 64;
 
 impl TranscriptReader {
     /// Some versions repeat a subagent's messages in the main file. Those count only if it has no file of its own.
-    pub(super) fn progress(&mut self, line: &Line, data: &Progress, overdue: bool, out: &mut Emitter) -> Step {
+    pub(super) fn progress(&mut self, line: &Line, data: &Progress, context: &Context, out: &mut Emitter) -> Step {
         let Some(call_id) = line.progress_call.get().filter(|_| data.kind.text() == "agent_progress") else {
             return Step::Ignored;
         };
@@ -30,15 +30,20 @@ impl TranscriptReader {
         let (id, witnessed) = (agent.id.clone(), agent.witnessed);
         let Some(feed) = agent.spawn.as_mut().map(|spawn| &mut spawn.feed) else { return Step::Ignored };
         if !feed.from_progress {
-            match id {
+            match id.and_then(|id| context.after(&id)) {
                 _ if feed.has_file || witnessed => return Step::Ignored,
-                Some(id) if !feed.exhausted => return Step::ReadFirst(id),
-                _ if !overdue => return Step::Wait,
+                Some(step) => return step,
+                None if !context.is_overdue() => return Step::Wait,
                 _ => feed.from_progress = true,
             }
         }
         let message = decode::<Fields<Line>>(data.message);
-        message.get().map_or(Step::Ignored, |message| self.subagent_line(node, message, true, out))
+        message.get().map_or(Step::Ignored, |message| self.inline_line(node, message, context, out))
+    }
+
+    /// No other file can add to such a line, so it waits for none.
+    pub(super) fn inline_line(&mut self, node: NodeId, line: &Line, context: &Context, out: &mut Emitter) -> Step {
+        self.subagent_line(node, line, &Context { urgency: Urgency::Overdue, ..*context }, out)
     }
 
     /// The subagent of a line that the oldest versions keep in the main file, chained by `parentUuid`.

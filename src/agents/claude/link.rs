@@ -1,24 +1,24 @@
-//! Ties subagents' own files to their calls, and chooses which file is read next.
+//! Ties subagents' own files to the calls that started them.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::calls::{Call, Returned};
-use super::layout::Lead;
+use super::calls::{Call, Returned, fingerprint};
+use super::layout::FileKind;
+use super::line::Line;
 use super::transcript::TranscriptReader;
-use crate::agents::{Emitter, Step, Timeout};
+use crate::agents::lenient::{Flag, Str};
+use crate::agents::{Context, Emitter, Step, Urgency};
 use crate::model::attribute::{Attribute, Name};
-use crate::model::content::Text;
+use crate::model::content::{Kind, Policy, Text};
 use crate::model::event::{Ending, Event, NodeId};
 use crate::model::time::Time;
 
 /// A subagent's first line can be stamped a little before its call's.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
-/// How long the main file may lag behind a subagent's file.
-const MAIN_FILE_LAG: Duration = Duration::from_secs(5);
 
-/// Where a subagent's lines come from, and how far they have been read.
+/// Where a subagent's lines come from.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Feed {
@@ -28,14 +28,6 @@ pub struct Feed {
     pub has_file: bool,
     /// No call names it, so only its own lines can end it.
     pub adopted: bool,
-    /// A further prompt in its file is part of this invocation only if it is no later than this.
-    pub until: Time,
-    /// Such a prompt is the next line of its file.
-    #[serde(skip)]
-    pub held_back: bool,
-    /// Its file has nothing more to give for now.
-    #[serde(skip)]
-    pub exhausted: bool,
 }
 
 impl Feed {
@@ -44,125 +36,202 @@ impl Feed {
     }
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Meta<'a> {
+    agent_type: Str<'a>,
+    description: Str<'a>,
+    tool_use_id: Str<'a>,
+    parent_agent_id: Str<'a>,
+    is_whole_turn: Flag,
+}
+
+/// What a subagent's file says of its call, while it is linked to none.
+#[derive(Clone, Debug)]
+pub struct ChildInfo {
+    id: Name,
+    kind: Option<Name>,
+    description: Option<Text>,
+    call_id: Option<Name>,
+    parent: Option<Name>,
+    prompt: Option<u64>,
+    /// The id and time of its first unread message.
+    first_line: Option<Name>,
+    time: Time,
+    /// The tool to infer, for a subagent that no call will ever name.
+    standalone: Option<&'static str>,
+    /// Older versions warm caches with agents that belong to no call.
+    may_be_warm_up: bool,
+    has_meta: bool,
+}
+
+impl ChildInfo {
+    fn new(id: &Name, line: &Line, context: &Context, policy: &Policy) -> Self {
+        let sidecar = context.children.sidecar(id);
+        let json = sidecar.as_deref().unwrap_or_default().trim_start_matches('\u{feff}');
+        let meta: Option<Meta> = serde_json::from_str(json).ok();
+        let (has_meta, meta) = (meta.is_some(), meta.unwrap_or_default());
+        let prompt = Some(line.text()).filter(|text| line.kind.text() == "user" && !text.is_empty());
+        let in_workflow = context.path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("subagents/workflows"));
+        let is_beside_session = matches!(
+            FileKind::of(context.path),
+            FileKind::Subagent { project, .. } if context.path.parent() == Some(project)
+        );
+        let is_first = line.parent_uuid.is_none();
+        Self {
+            id: id.clone(),
+            kind: meta.agent_type.name(),
+            description: policy.text(Kind::Prompts, meta.description.text()),
+            call_id: meta.tool_use_id.name().filter(|_| is_first || line.origin() != "coordinator"),
+            parent: meta.parent_agent_id.name(),
+            prompt: prompt.as_deref().map(fingerprint),
+            first_line: line.uuid.name(),
+            time: line.time().unwrap_or_default(),
+            standalone: in_workflow
+                .then_some("Workflow")
+                .or((meta.is_whole_turn.is_set() && is_first).then_some("Skill")),
+            may_be_warm_up: prompt.map_or(is_beside_session, |prompt| prompt == "Warmup"),
+            has_meta,
+        }
+    }
+}
+
 impl TranscriptReader {
-    /// Begins a round of reading. `leads` are the files with unread messages that are not [`Self::is_reading`].
-    pub fn introduce(&mut self, mut leads: Vec<Lead>) {
-        leads.retain(|lead| !self.session.past(&lead.id).is_some_and(|past| past.doubled));
-        leads.sort_by(|a, b| (a.time, &a.id).cmp(&(b.time, &b.id)));
-        self.leads = leads;
-        for spawn in self.session.agents.values_mut().filter_map(|agent| agent.spawn.as_mut()) {
-            spawn.feed.exhausted = false;
+    /// A line of a subagent's own file.
+    pub(super) fn child_line(&mut self, id: &Name, line: &Line, context: &Context, out: &mut Emitter) -> Step {
+        let open = self.session.subagent(id);
+        let is_in_main_file = match open {
+            Some(agent) => self.session.spawn(agent).is_some_and(|spawn| spawn.feed.is_in_main_file()),
+            None => self.session.past(id).is_some_and(|past| past.doubled),
+        };
+        let is_message = matches!(line.kind.text(), "user" | "assistant");
+        if is_in_main_file || open.is_none() && !is_message {
+            return Step::Ignored;
+        }
+        match open.or_else(|| self.find_call(id, line, context, out)) {
+            Some(agent) => self.subagent_line(agent, line, context, out),
+            None if self.is_warm_up(id, context) => {
+                self.unlinked.remove(id);
+                self.session.pass_over(id);
+                Step::Ignored
+            }
+            None => Step::Defer,
         }
     }
 
-    pub fn is_reading(&self, id: &str) -> bool {
-        self.session.subagent(id).is_some()
+    /// Starts the subagent of a file, if it is clear by now where that belongs.
+    fn find_call(&mut self, id: &Name, line: &Line, context: &Context, out: &mut Emitter) -> Option<NodeId> {
+        // The meta file can appear after the first line.
+        if !self.unlinked.get(id).is_some_and(|child| child.has_meta && child.first_line == line.uuid.name()) {
+            self.unlinked.insert(id.clone(), ChildInfo::new(id, line, context, out.policy));
+        }
+        let child = self.unlinked.get(id)?;
+        let is_past = child.time <= context.until.unwrap_or(self.horizon) || context.urgency == Urgency::LastChance;
+        let fitting: Vec<(Fit, NodeId, NodeId)> = (self.session.waiting_calls())
+            .map(|(caller, call)| (self.fit(child, caller, call), caller, call.node))
+            .filter(|(fit, ..)| *fit > Fit::None)
+            .collect();
+        let best = fitting.iter().rev().max_by_key(|(fit, ..)| *fit).copied();
+        let has_rival = || self.unlinked.values().any(|other| other.id != *id && other.prompt == child.prompt);
+        let is_certain = |fit| fit == Fit::Id || fit == Fit::Prompt && fitting.len() == 1 && !has_rival();
+        if let Some((_, caller, call)) =
+            best.filter(|(fit, ..)| is_certain(*fit) || context.urgency == Urgency::LastChance)
+        {
+            return self.link((caller, call), id, out);
+        }
+        let is_due = match child.standalone {
+            // The lines of a skill's command are written only when the skill has ended.
+            Some(tool) => context.is_overdue() || is_past && tool != "Skill",
+            None => is_past && context.is_overdue() && best.is_none(),
+        };
+        (is_due && !child.may_be_warm_up).then(|| self.adopt(id, out))?
     }
 
-    /// A subagent's file is missing, is read to its end, or has a line that must wait.
-    pub fn exhaust(&mut self, id: &str, out: &mut Emitter) {
-        let Some(node) = self.session.subagent(id) else { return };
-        let Some(agent) = self.session.agents.get_mut(&node) else { return };
-        let done = agent.own.is_some() && !agent.tentative;
-        let Some(spawn) = &mut agent.spawn else { return };
-        spawn.feed.exhausted = true;
-        if done && spawn.feed.adopted {
+    fn is_warm_up(&self, id: &Name, context: &Context) -> bool {
+        let is_stated = |child: &ChildInfo| child.prompt.is_some() || context.urgency == Urgency::LastChance;
+        self.unlinked.get(id).is_some_and(|child| child.may_be_warm_up && is_stated(child))
+    }
+
+    /// A subagent that no call names ends with its file.
+    pub(super) fn end_if_adopted(&mut self, id: &str, out: &mut Emitter) {
+        let is_done = |node: &NodeId| {
+            self.session.spawn(*node).is_some_and(|spawn| spawn.feed.adopted)
+                && self.session.agents.get(node).is_some_and(|agent| agent.own.is_some() && !agent.tentative)
+        };
+        if let Some(node) = self.session.subagent(id).filter(is_done) {
             self.session.end_subagent(node, out);
         }
     }
 
-    /// For when the main file has nothing more to give: the subagent whose file to read next.
-    pub fn next_file(&mut self, now: Time, silence: Option<Timeout>, out: &mut Emitter) -> Option<Name> {
-        let is_final = silence == Some(Timeout::Final);
-        let horizon = if is_final { Time::MAX } else { self.horizon };
-        self.next_open_file(horizon, is_final, out).or_else(|| {
-            let is_due = |lead: &Lead| match lead.standalone {
-                Some(_) => lead.time <= horizon || lead.written + MAIN_FILE_LAG <= now,
-                None => lead.time <= horizon && silence.is_some(),
+    /// Finds a place for every file that began before `time`, ahead of a line that may end a run.
+    pub(super) fn catch_up(&mut self, time: Time, context: &Context, out: &mut Emitter) -> Option<Step> {
+        while let Some(id) = self.oldest_unlinked(|child| child.time < time && !child.may_be_warm_up) {
+            let child = self.unlinked.get(&id)?;
+            let fitting =
+                self.session.waiting_calls().find(|(caller, call)| self.fit(child, *caller, call) > Fit::None);
+            match fitting.map(|(caller, call)| (caller, call.node)) {
+                Some(call) => self.link(call, &id, out),
+                None => self.adopt(&id, out),
             };
-            self.adopt(is_due, out)
-        })
-    }
-
-    /// Has everything that happened before `time` read, ahead of a line that may end a run.
-    pub(super) fn catch_up(&mut self, time: Time, out: &mut Emitter) -> Option<Step> {
-        let file = self.next_open_file(time, true, out).or_else(|| self.adopt(|lead| lead.time < time, out));
-        file.map(Step::ReadFirst)
-    }
-
-    pub(super) fn next_open_file(&mut self, until: Time, guess: bool, out: &mut Emitter) -> Option<Name> {
-        let unread = |reader: &mut Self| {
-            let agents: Vec<NodeId> = reader.session.agents.keys().copied().collect();
-            agents.into_iter().find_map(|agent| reader.unread_file(agent, until))
-        };
-        unread(self).or_else(|| {
-            // Each open file is read to its end, so a call that is still open is truly waiting.
-            let callers: Vec<NodeId> =
-                self.session.agents.keys().copied().take_while(|_| !self.leads.is_empty()).collect();
-            for caller in callers {
-                self.link_open_calls(caller, guess, out);
+            if let Some(step) = context.after(&id) {
+                return Some(step);
             }
-            unread(self)
-        })
+        }
+        None
     }
 
-    fn unread_file(&mut self, node: NodeId, until: Time) -> Option<Name> {
-        let agent = self.session.agents.get_mut(&node)?;
-        let feed = &mut agent.spawn.as_mut()?.feed;
-        feed.exhausted &= !(feed.held_back && until > feed.until);
-        feed.until = feed.until.max(until);
-        agent.id.clone().filter(|_| !feed.exhausted && !feed.is_in_main_file())
+    fn oldest_unlinked(&self, wanted: impl Fn(&ChildInfo) -> bool) -> Option<Name> {
+        self.unlinked
+            .values()
+            .filter(|child| wanted(child))
+            .min_by_key(|child| child.time)
+            .map(|child| child.id.clone())
     }
 
-    /// What must happen before a subagent can end at `time`.
-    pub(super) fn before_ending(&mut self, node: NodeId, time: Time, overdue: bool, out: &mut Emitter) -> Option<Step> {
+    /// What must happen before a subagent can end.
+    pub(super) fn before_ending(&mut self, node: NodeId, context: &Context, out: &mut Emitter) -> Option<Step> {
         let mut ending = vec![node];
-        while let Some(agent) = ending.pop() {
-            if let Some(id) = self.unread_file(agent, time) {
-                return Some(Step::ReadFirst(id));
+        while let Some(node) = ending.pop() {
+            let Some(agent) = self.session.agents.get(&node) else { continue };
+            if let Some(step) = agent.id.as_ref().and_then(|id| context.after(id)) {
+                return Some(step);
             }
-            self.link_open_calls(agent, true, out);
-            ending.extend(
-                self.session
-                    .agents
-                    .get(&agent)
-                    .into_iter()
-                    .flat_map(|agent| &agent.calls)
-                    .filter_map(|call| call.subagent),
-            );
+            for call in agent.calls.clone() {
+                let linked = || self.link_best((node, &call), Time::MAX, out);
+                ending.extend(call.subagent.or_else(|| call.may_delegate().then(linked)?));
+            }
         }
         let agent = self.session.agents.get(&node)?;
         let finished = agent.own.is_some() && !agent.tentative || agent.spawn.as_ref()?.feed.is_in_main_file();
-        (!finished && !overdue).then_some(Step::Wait)
+        (!finished && !context.is_overdue()).then_some(Step::Wait)
     }
 
     /// What must happen before the result of a call that may have run a subagent.
     pub(super) fn before_return(
         &mut self,
-        caller: NodeId,
-        call: &Call,
+        (caller, call): (NodeId, &Call),
         returned: &Returned,
         time: Time,
-        overdue: bool,
+        context: &Context,
         out: &mut Emitter,
     ) -> Option<Step> {
-        let subagent = call.subagent.or_else(|| {
-            let lead = match &returned.agent_id {
-                Some(id) if returned.delegated => {
-                    return Some(self.start_named((caller, call.node), id, returned.agent_type.clone(), out));
-                }
-                _ => self
-                    .leads
-                    .iter()
-                    .position(|lead| lead.time <= time + CLOCK_SLACK && self.fit(lead, caller, call) > Fit::None),
-            };
-            Some(self.link((caller, call.node), lead?, out))
+        let subagent = call.subagent.or_else(|| match &returned.agent_id {
+            Some(id) if returned.delegated => {
+                Some(self.start_named((caller, call.node), id, returned.agent_type.clone(), out))
+            }
+            _ => self.link_best((caller, call), time + CLOCK_SLACK, out),
         });
         match subagent {
             Some(_) if returned.background => None,
-            Some(subagent) => self.before_ending(subagent, time, overdue, out),
-            None => (call.delegates() && !overdue).then_some(Step::Wait),
+            Some(subagent) => self.before_ending(subagent, context, out),
+            None => (call.delegates() && !context.is_overdue()).then_some(Step::Wait),
         }
+    }
+
+    /// Links a call to the oldest file that fits it and began by `latest`.
+    fn link_best(&mut self, (caller, call): (NodeId, &Call), latest: Time, out: &mut Emitter) -> Option<NodeId> {
+        let id = self.oldest_unlinked(|child| child.time <= latest && self.fit(child, caller, call) > Fit::None)?;
+        self.link((caller, call.node), &id, out)
     }
 
     pub(super) fn start_named(
@@ -172,65 +241,33 @@ impl TranscriptReader {
         kind: Option<Name>,
         out: &mut Emitter,
     ) -> NodeId {
-        match self.leads.iter().position(|lead| lead.id == *id) {
-            Some(lead) => self.link(call, lead, out),
-            None => self.session.start_subagent(call, Some(id.clone()), kind, out),
-        }
+        self.link(call, id, out).unwrap_or_else(|| self.session.start_subagent(call, Some(id.clone()), kind, out))
     }
 
-    fn link(&mut self, call: (NodeId, NodeId), lead: usize, out: &mut Emitter) -> NodeId {
-        let lead = self.leads.remove(lead);
-        let agent = self.session.start_subagent(call, Some(lead.id), lead.kind, out);
-        if let Some(spawn) = self.session.spawn_mut(agent) {
-            spawn.feed.has_file = true;
-        }
-        agent
+    fn link(&mut self, call: (NodeId, NodeId), id: &Name, out: &mut Emitter) -> Option<NodeId> {
+        let child = self.unlinked.remove(id)?;
+        let agent = self.session.start_subagent(call, Some(child.id), child.kind, out);
+        self.session.spawn_mut(agent)?.feed.has_file = true;
+        Some(agent)
     }
 
-    /// Links an agent's unanswered calls to files. Unless it may `guess`, only where there is no doubt.
-    fn link_open_calls(&mut self, caller: NodeId, guess: bool, out: &mut Emitter) {
-        let calls = self.session.agents.get(&caller).into_iter().flat_map(|agent| &agent.calls);
-        let waiting: Vec<Call> = calls.filter(|call| call.may_delegate() && call.subagent.is_none()).cloned().collect();
-        for call in &waiting {
-            let fits: Vec<Fit> = self.leads.iter().map(|lead| self.fit(lead, caller, call)).collect();
-            let best = fits.iter().copied().max().unwrap_or(Fit::None);
-            let certain = best == Fit::Id
-                || best == Fit::Prompt && fits.iter().filter(|fit| **fit == best).count() == 1 && !self.has_twin(call);
-            if let Some(lead) =
-                fits.iter().position(|fit| *fit == best).filter(|_| certain || guess && best > Fit::None)
-            {
-                self.link((caller, call.node), lead, out);
-            }
-        }
-    }
-
-    fn has_twin(&self, call: &Call) -> bool {
-        let mut calls = self.session.agents.values().flat_map(|agent| &agent.calls);
-        calls.any(|other| other.node != call.node && other.subagent.is_none() && other.prompt == call.prompt)
-    }
-
-    fn fit(&self, lead: &Lead, caller: NodeId, call: &Call) -> Fit {
+    fn fit(&self, child: &ChildInfo, caller: NodeId, call: &Call) -> Fit {
         let caller_id = self.session.agents.get(&caller).and_then(|agent| agent.id.as_ref());
-        let other_parent = lead.parent.is_some() && lead.parent.as_ref() != caller_id;
-        if other_parent || lead.standalone.is_some() || lead.time + CLOCK_SLACK < call.time {
+        let other_parent = child.parent.is_some() && child.parent.as_ref() != caller_id;
+        if other_parent || child.standalone.is_some() || child.time + CLOCK_SLACK < call.time {
             return Fit::None;
         }
-        match &lead.call_id {
+        match &child.call_id {
             Some(id) if Some(id) == call.id.as_ref() => Fit::Id,
-            None if lead.prompt.is_some() && lead.prompt == call.prompt => Fit::Prompt,
-            None if &*call.tool == "Skill" && !lead.may_be_warm_up && lead.description.is_none() => Fit::Time,
+            None if child.prompt.is_some() && child.prompt == call.prompt => Fit::Prompt,
+            None if &*call.tool == "Skill" && !child.may_be_warm_up && child.description.is_none() => Fit::Time,
             _ => Fit::None,
         }
     }
 
     /// Puts a file that no call names under an inferred call, in the run that was going on when it began.
-    fn adopt(&mut self, is_due: impl Fn(&Lead) -> bool, out: &mut Emitter) -> Option<Name> {
-        let session = &self.session;
-        self.leads.retain(|lead| {
-            session.subagent(&lead.id).is_none() && !session.past(&lead.id).is_some_and(|past| past.doubled)
-        });
-        let place = self.leads.iter().position(|lead| is_due(lead) && !lead.may_be_warm_up)?;
-        let Lead { id, time, first_line, standalone, description, parent, .. } = self.leads[place].clone();
+    fn adopt(&mut self, id: &Name, out: &mut Emitter) -> Option<NodeId> {
+        let ChildInfo { time, first_line, standalone, description, parent, .. } = self.unlinked.get(id)?.clone();
         self.start_command(out);
         out.emit(Event::At(time));
         let parent = parent.and_then(|parent| self.session.subagent(&parent));
@@ -244,14 +281,12 @@ impl TranscriptReader {
         let call = self.session.infer_call(caller, standalone.unwrap_or("Agent"), None, Some(seed.into()), out);
         out.describe(call, Attribute::Summary, description.as_ref().map(Text::summary));
         out.emit(Event::Briefed { call, description, prompt: None });
-        let agent = self.link((caller, call), place, out);
+        let agent = self.link((caller, call), id, out)?;
         if standalone != Some("Skill") {
             self.session.send_to_background(agent, out);
         }
-        if let Some(spawn) = self.session.spawn_mut(agent) {
-            (spawn.feed.adopted, spawn.feed.until) = (true, Time::MAX);
-        }
-        Some(id)
+        self.session.spawn_mut(agent)?.feed.adopted = true;
+        Some(agent)
     }
 }
 

@@ -19,7 +19,76 @@ mod totals;
 mod transcript;
 mod wording;
 
-pub use layout::{Layout, Lead};
-pub use line::Line;
-pub use stream::StreamReader;
-pub use transcript::TranscriptReader;
+use line::Line;
+use stream::StreamReader;
+use transcript::TranscriptReader;
+
+use super::{Agent, Context, DefaultFolder, Emitter, Extent, Format, Launch, Marks, Reader, Step, Timeout};
+use crate::model::time::Time;
+
+pub static AGENT: Agent = Agent {
+    name: "claude-code",
+    formats: &[Format::of::<TranscriptReader>(), Format::of::<StreamReader>()],
+    layout: Some(&layout::Transcripts),
+    default_folder: Some(DefaultFolder {
+        variables: &[("CLAUDE_CONFIG_DIR", "projects")],
+        below_home: ".claude/projects",
+    }),
+    launch: Some(Launch {
+        program: "claude",
+        variables: &[("CLAUDE_CODE_FORWARD_SUBAGENT_TEXT", "1")],
+        flags: &[&["-p", "--print"], &["--output-format stream-json"], &["--verbose"]],
+    }),
+    inputs: "the output of `claude -p --output-format stream-json --verbose` and the transcripts in ~/.claude/projects",
+    spawning_tools: &["Agent", "Task"],
+};
+
+impl super::Line for Box<Line<'_>> {
+    fn conversation(&self) -> Option<&str> {
+        self.transcript_session.get().or(self.session_id.get())
+    }
+
+    fn time(&self) -> Option<Time> {
+        Line::time(self)
+    }
+
+    fn version(&self) -> Option<&str> {
+        self.version.get().or(self.claude_code_version.get())
+    }
+
+    fn opens_output(&self) -> bool {
+        matches!(self.subtype.text(), "init" | "hook_started")
+    }
+}
+
+impl Reader for StreamReader {
+    const FORMAT: &str = "claude-stream";
+    const EXTENT: Extent = Extent::AnyFile;
+
+    type Line<'a> = Box<Line<'a>>;
+
+    fn detect(marks: &Marks) -> bool {
+        match &*marks.text("type") {
+            "user" | "assistant" => marks.object("message").has("content"),
+            "system" => marks.has("session_id") || marks.text("subtype") == "init",
+            "result" | "stream_event" | "tool_progress" => marks.has("session_id"),
+            _ => false,
+        }
+    }
+
+    fn parse(json: &str) -> serde_json::Result<Self::Line<'_>> {
+        Line::parse(json)
+    }
+
+    fn handle_line(&mut self, line: &Self::Line<'_>, context: &Context, out: &mut Emitter) -> Step {
+        Step::used_if(self.read(line, context.conversation, out))
+    }
+
+    fn poll_timeout(&self) -> Option<Timeout> {
+        self.awaits()
+    }
+
+    fn handle_timeout(&mut self, timeout: Timeout, _: &Context, out: &mut Emitter) {
+        self.fall_silent(timeout, out);
+    }
+}

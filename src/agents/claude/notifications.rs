@@ -7,7 +7,7 @@ use super::prompts::opening;
 use super::tasks::task_ending;
 use super::transcript::TranscriptReader;
 use super::wording;
-use crate::agents::{Emitter, Step, Timeout};
+use crate::agents::{Context, Emitter, Step, Timeout};
 use crate::model::event::{Ending, ErrorType, Event, NodeId};
 
 /// The silence after which a daemon would have ended a run at rest.
@@ -15,9 +15,9 @@ const REST_GAP: Duration = Duration::from_secs(5);
 
 impl TranscriptReader {
     /// A notification begins a turn, which joins the run that started the task.
-    pub(super) fn wake(&mut self, text: &str, line: &Line, overdue: bool, out: &mut Emitter) -> Step {
+    pub(super) fn wake(&mut self, text: &str, line: &Line, context: &Context, out: &mut Emitter) -> Step {
         let time = self.time_of(line);
-        if let Some(step) = self.notifications(text, line, overdue, out).or_else(|| self.catch_up(time, out)) {
+        if let Some(step) = self.notifications(text, context, out).or_else(|| self.catch_up(time, context, out)) {
             return step;
         }
         let still_open =
@@ -46,19 +46,10 @@ impl TranscriptReader {
     }
 
     /// Ends the background subagents that `text` reports on, unless something must be read first.
-    pub(super) fn notifications(&mut self, text: &str, line: &Line, overdue: bool, out: &mut Emitter) -> Option<Step> {
-        let time = self.time_of(line);
+    pub(super) fn notifications(&mut self, text: &str, context: &Context, out: &mut Emitter) -> Option<Step> {
         for notification in text.split("<task-notification>") {
             let Some(id) = wording::tag(notification, "task-id") else { continue };
-            let Some(node) = self.session.subagent(id) else {
-                // Its call may be in a file that has not been read that far.
-                if self.leads.iter().any(|lead| &*lead.id == id && lead.time <= time)
-                    && let Some(file) = self.next_open_file(time, false, out)
-                {
-                    return Some(Step::ReadFirst(file));
-                }
-                continue;
-            };
+            let Some(node) = self.session.subagent(id) else { continue };
             let call_id = self.session.spawn(node).and_then(|spawn| spawn.call_id.as_deref());
             let of_earlier_invocation =
                 wording::tag(notification, "tool-use-id").zip(call_id).is_some_and(|(named, own)| named != own);
@@ -71,7 +62,7 @@ impl TranscriptReader {
                 continue;
             };
             self.session.send_to_background(node, out);
-            if let Some(step) = self.before_ending(node, time, overdue, out) {
+            if let Some(step) = self.before_ending(node, context, out) {
                 return Some(step);
             }
             if let Some(note) =

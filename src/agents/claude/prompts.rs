@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::line::{Line, text_of};
 use super::transcript::TranscriptReader;
 use super::wording;
-use crate::agents::{Emitter, Step, Timeout};
+use crate::agents::{Context, Emitter, Step, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name};
 use crate::model::content::{Kind, Text};
 use crate::model::event::{Ending, Event, NodeId, Note, Voice};
@@ -26,10 +26,10 @@ pub struct Prompt {
 }
 
 impl TranscriptReader {
-    pub(super) fn main_text(&mut self, line: &Line, overdue: bool, out: &mut Emitter) -> Step {
+    pub(super) fn main_text(&mut self, line: &Line, context: &Context, out: &mut Emitter) -> Step {
         let (text, time) = (line.text(), self.time_of(line));
         if line.origin() == "task-notification" || wording::is_notification(&text) {
-            return self.wake(&text, line, overdue, out);
+            return self.wake(&text, line, context, out);
         }
         if line.is_meta.is_set()
             || line.is_compact_summary.is_set()
@@ -39,9 +39,9 @@ impl TranscriptReader {
             return Step::Ignored;
         }
         if wording::is_local_output(&text) {
-            return self.command_output(line, out);
+            return self.command_output(line, context, out);
         }
-        if let Some(step) = self.catch_up(time, out) {
+        if let Some(step) = self.catch_up(time, context, out) {
             return step;
         }
         if wording::is_interruption(&text) {
@@ -67,8 +67,8 @@ impl TranscriptReader {
     }
 
     /// A command has ended. It was a run only if it compacted the conversation or ran a skill.
-    pub(super) fn command_output(&mut self, line: &Line, out: &mut Emitter) -> Step {
-        if let Some(step) = self.catch_up(self.time_of(line), out) {
+    pub(super) fn command_output(&mut self, line: &Line, context: &Context, out: &mut Emitter) -> Step {
+        if let Some(step) = self.catch_up(self.time_of(line), context, out) {
             return step;
         }
         if self.session.early_notes.iter().any(|(note, _)| *note == Note::Compaction) {

@@ -216,6 +216,19 @@ impl Session {
         self.past.iter().rev().find(|past| &*past.id == clip(id))
     }
 
+    /// Has the rest of a subagent's file ignored.
+    pub fn pass_over(&mut self, id: &Name) {
+        self.past.drain(..(self.past.len() + 1).saturating_sub(MAX_PAST_SUBAGENTS));
+        let (id, kind) = (id.clone(), DEFAULT_AGENT_TYPE.into());
+        self.past.push_back(Past { id, kind, label: None, run: NodeId::default(), doubled: true });
+    }
+
+    /// The open calls that may start a subagent and have not, each with its agent.
+    pub fn waiting_calls(&self) -> impl Iterator<Item = (NodeId, &Call)> {
+        let calls = self.agents.iter().flat_map(|(node, agent)| agent.calls.iter().map(move |call| (*node, call)));
+        calls.filter(|(_, call)| call.may_delegate() && call.subagent.is_none())
+    }
+
     /// Sets how an agent ends according to its own lines; `None` while it is at work.
     pub fn judge(&mut self, node: NodeId, own: Option<Ending>, out: &mut Emitter) {
         let Some(agent) = self.agents.get_mut(&node) else { return };

@@ -1,15 +1,20 @@
 //! The transcripts under `~/.claude/projects`: whose each line is, and what it means for that agent.
 
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::calls::Returned;
-use super::layout::Lead;
 use super::line::{Attachment, Line, text_of};
+use super::link::ChildInfo;
 use super::message::Source;
 use super::prompts::Prompt;
 use super::session::Session;
-use super::{notes, wording};
-use crate::agents::{Emitter, Origin, Step, Timeout};
+use super::{layout, notes, wording};
+use crate::agents::{Context, Emitter, Extent, Marks, Placement, Reader, Step, Timeout};
+use crate::model::attribute::Name;
 use crate::model::event::{Ending, ErrorType, Event, NodeId, Note};
 use crate::model::time::Time;
 
@@ -20,43 +25,66 @@ pub struct TranscriptReader {
     /// The latest time of a message in the main file.
     pub(super) horizon: Time,
     pub(super) command: Option<Prompt>,
+    /// The subagents' files whose next line has been put off, by id. A restart offers those lines again.
     #[serde(skip)]
-    pub(super) leads: Vec<Lead>,
+    pub(super) unlinked: BTreeMap<Name, ChildInfo>,
 }
 
-impl TranscriptReader {
-    pub fn read(&mut self, line: &Line, origin: Origin, out: &mut Emitter) -> Step {
-        if let Some(id) = origin.subagent {
-            let own = self.session.subagent(id);
-            return own.map_or(Step::Later, |agent| self.subagent_line(agent, line, origin.overdue, out));
+impl Reader for TranscriptReader {
+    const FORMAT: &str = "claude-transcript";
+    const EXTENT: Extent = Extent::Folder;
+    /// A person may be away from a question that a transcript is waiting on.
+    const IDLE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+
+    type Line<'a> = Box<Line<'a>>;
+
+    fn detect(marks: &Marks) -> bool {
+        let kinds = ["user", "assistant", "system", "attachment", "progress", "queue-operation"];
+        kinds.contains(&&*marks.text("type")) && marks.has("sessionId")
+    }
+
+    fn parse(json: &str) -> serde_json::Result<Self::Line<'_>> {
+        Line::parse(json)
+    }
+
+    fn place(path: &Path, line: &Self::Line<'_>) -> Option<Placement> {
+        layout::place(path, line)
+    }
+
+    fn handle_line(&mut self, line: &Self::Line<'_>, context: &Context, out: &mut Emitter) -> Step {
+        if let Some(id) = context.child {
+            return self.child_line(id, line, context, out);
         }
         if line.is_sidechain.is_set() {
             let inline = self.inline_subagent(line, out);
-            return inline.map_or(Step::Ignored, |agent| self.subagent_line(agent, line, true, out));
+            return inline.map_or(Step::Ignored, |agent| self.inline_line(agent, line, context, out));
         }
-        let step = self.main_line(line, origin.overdue, out);
+        let step = self.main_line(line, context, out);
         if step == Step::Used && line.message().is_some() {
             self.horizon = self.horizon.max(line.time().unwrap_or_default());
         }
         step
     }
 
-    pub fn awaits(&self) -> Option<Timeout> {
-        let late = self.leads.iter().filter(|lead| !lead.may_be_warm_up).map(|lead| {
-            if lead.time <= self.horizon || lead.standalone.is_some() { Timeout::Brief } else { Timeout::Final }
-        });
-        late.chain(self.session.awaits()).min()
+    fn handle_end_of_child(&mut self, child: &Name, _: &Context, out: &mut Emitter) {
+        self.end_if_adopted(child, out);
     }
 
-    pub fn fall_silent(&mut self, silence: Timeout, out: &mut Emitter) {
-        self.session.fall_silent(silence, out);
+    fn poll_timeout(&self) -> Option<Timeout> {
+        self.session.awaits()
     }
 
+    fn handle_timeout(&mut self, timeout: Timeout, _: &Context, out: &mut Emitter) {
+        self.session.fall_silent(timeout, out);
+    }
+}
+
+impl TranscriptReader {
     pub(super) fn time_of(&self, line: &Line) -> Time {
         line.time().unwrap_or(self.horizon)
     }
 
-    fn main_line(&mut self, line: &Line, overdue: bool, out: &mut Emitter) -> Step {
+    fn main_line(&mut self, line: &Line, context: &Context, out: &mut Emitter) -> Step {
         let turn = self.session.turn;
         match (line.kind.text(), line.subtype.text()) {
             ("assistant", _) if line.is_made_up() && !line.is_api_error() || line.message().is_none() => {
@@ -68,15 +96,15 @@ impl TranscriptReader {
             }
             ("user", _) if line.tool_results().next().is_some() => {
                 let run = self.turn(line, out);
-                return self.results(run, line, overdue, out);
+                return self.results(run, line, context, out);
             }
-            ("user", _) => return self.main_text(line, overdue, out),
+            ("user", _) => return self.main_text(line, context, out),
             ("queue-operation", _) if line.operation.text() == "enqueue" => {
                 let text = text_of(line.content);
                 if !wording::is_notification(&text) {
                     return Step::Ignored;
                 }
-                if let Some(step) = self.notifications(&text, line, overdue, out) {
+                if let Some(step) = self.notifications(&text, context, out) {
                     return step;
                 }
                 if let Some(run) = self.notified_run(&text) {
@@ -84,14 +112,14 @@ impl TranscriptReader {
                 }
             }
             ("progress", _) => {
-                return line.data.get().map_or(Step::Ignored, |data| self.progress(line, data, overdue, out));
+                return line.data.get().map_or(Step::Ignored, |data| self.progress(line, data, context, out));
             }
             ("system", "local_command") if text_of(line.content).starts_with("<local-command-") => {
-                return self.command_output(line, out);
+                return self.command_output(line, context, out);
             }
             ("system", "turn_duration") => {
                 let Some(run) = turn else { return Step::Ignored };
-                if let Some(step) = self.catch_up(self.time_of(line), out) {
+                if let Some(step) = self.catch_up(self.time_of(line), context, out) {
                     return step;
                 }
                 self.session.end_if_at_rest(run, out);
@@ -106,27 +134,27 @@ impl TranscriptReader {
             }
             ("api-request", _) => {
                 self.session.main_is_ready();
-                return self.shared_line(turn, line, overdue, out);
+                return self.shared_line(turn, line, context, out);
             }
             _ => {
                 // A hook or a compaction between two turns belongs to the next.
                 let at_work = turn.filter(|run| self.session.agents.get(run).is_some_and(|main| main.own.is_none()));
                 let closes_turn = line.attachment.get().is_some_and(|hook| hook.hook_event.text() == "Stop");
-                return self.shared_line(if closes_turn { turn } else { at_work }, line, overdue, out);
+                return self.shared_line(if closes_turn { turn } else { at_work }, line, context, out);
             }
         }
         Step::Used
     }
 
     /// The lines that mean the same for a main agent and a subagent.
-    fn shared_line(&mut self, agent: Option<NodeId>, line: &Line, overdue: bool, out: &mut Emitter) -> Step {
+    fn shared_line(&mut self, agent: Option<NodeId>, line: &Line, context: &Context, out: &mut Emitter) -> Step {
         match (line.kind.text(), line.subtype.text(), line.attachment.get()) {
             ("api-request", ..) => out.events.extend(agent.map(|agent| Event::Ready { agent })),
             ("system", "api_error", _) => self.session.note(agent, Note::ApiRetry, notes::retry(line), out),
             ("system", "compact_boundary", _) => {
                 self.session.note(agent, Note::Compaction, notes::compaction(line), out)
             }
-            ("attachment", _, Some(attachment)) => return self.attachment(agent, attachment, line, overdue, out),
+            ("attachment", _, Some(attachment)) => return self.attachment(agent, attachment, context, out),
             _ => return Step::Ignored,
         }
         Step::Used
@@ -136,15 +164,14 @@ impl TranscriptReader {
         &mut self,
         agent: Option<NodeId>,
         attachment: &Attachment,
-        line: &Line,
-        overdue: bool,
+        context: &Context,
         out: &mut Emitter,
     ) -> Step {
         match (attachment.kind.text(), agent) {
             ("queued_command", _) => {
                 let text = text_of(attachment.prompt);
                 if wording::is_notification(&text) {
-                    return self.notifications(&text, line, overdue, out).unwrap_or(Step::Used);
+                    return self.notifications(&text, context, out).unwrap_or(Step::Used);
                 }
                 let Some(agent) = agent else { return Step::Ignored };
                 self.session.prompt(agent, &text, out);
@@ -161,15 +188,15 @@ impl TranscriptReader {
         Step::Used
     }
 
-    pub(super) fn subagent_line(&mut self, node: NodeId, line: &Line, overdue: bool, out: &mut Emitter) -> Step {
+    pub(super) fn subagent_line(&mut self, node: NodeId, line: &Line, context: &Context, out: &mut Emitter) -> Step {
         let step = match line.kind.text() {
             "assistant" => {
                 self.session.assistant(node, line, Source::Transcript, out);
                 Step::Used
             }
-            "user" if line.tool_results().next().is_some() => self.results(node, line, overdue, out),
-            "user" => self.subagent_text(node, line, overdue, out),
-            _ => return self.shared_line(Some(node), line, overdue, out),
+            "user" if line.tool_results().next().is_some() => self.results(node, line, context, out),
+            "user" => self.subagent_text(node, line, context, out),
+            _ => return self.shared_line(Some(node), line, context, out),
         };
         // Progress lines leave out the messages that have no tool call.
         if self.session.spawn(node).is_some_and(|spawn| !spawn.feed.from_progress) {
@@ -178,25 +205,22 @@ impl TranscriptReader {
         step
     }
 
-    fn subagent_text(&mut self, node: NodeId, line: &Line, overdue: bool, out: &mut Emitter) -> Step {
+    fn subagent_text(&mut self, node: NodeId, line: &Line, context: &Context, out: &mut Emitter) -> Step {
         let (text, time) = (line.text(), self.time_of(line));
-        let Some(agent) = self.session.agents.get_mut(&node) else { return Step::Later };
+        let Some(agent) = self.session.agents.get(&node) else { return Step::Ignored };
         let is_first = !agent.prompted && agent.message.is_none();
         if wording::is_interruption(&text) {
             out.emit(Event::Active { node });
             self.session.judge(node, Some(Ending::Interrupted), out);
         } else if wording::is_notification(&text) {
-            return self.notifications(&text, line, overdue, out).unwrap_or(Step::Used);
+            return self.notifications(&text, context, out).unwrap_or(Step::Used);
         } else if line.is_compact_summary.is_set()
             || !is_first && line.is_meta.is_set() && line.origin() != "coordinator"
         {
             return Step::Ignored;
         } else {
-            if let Some(feed) = agent.spawn.as_mut().map(|spawn| &mut spawn.feed) {
-                feed.held_back = !is_first && time > feed.until && !feed.is_in_main_file();
-                if feed.held_back {
-                    return Step::Later;
-                }
+            if !is_first && context.child.is_some() && self.may_be_next_invocation(time, context) {
+                return Step::Defer;
             }
             self.session.prompt(node, &text, out);
             self.session.judge(node, None, out);
@@ -204,14 +228,20 @@ impl TranscriptReader {
         Step::Used
     }
 
-    fn results(&mut self, agent: NodeId, line: &Line, overdue: bool, out: &mut Emitter) -> Step {
+    /// A further prompt steers the open subagent, unless lines that are still to be read end or resume that.
+    fn may_be_next_invocation(&self, time: Time, context: &Context) -> bool {
+        let is_sending = || self.session.waiting_calls().any(|(_, call)| &*call.tool == "SendMessage");
+        !context.is_overdue() && (time > context.until.unwrap_or(self.horizon) || is_sending())
+    }
+
+    fn results(&mut self, agent: NodeId, line: &Line, context: &Context, out: &mut Emitter) -> Step {
         // Nothing is applied until all can be, since the whole line is offered again.
         for block in line.tool_results() {
             let node = self.session.answered_call(agent, block, out);
             let Some(call) = self.session.call(agent, node) else { continue };
             if let Some(returned) = Returned::parse(call, block, line)
                 && let Some(step) =
-                    self.before_return(agent, &call.clone(), &returned, self.time_of(line), overdue, out)
+                    self.before_return((agent, &call.clone()), &returned, self.time_of(line), context, out)
             {
                 return step;
             }

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::screen::Screen;
 use crate::config::ShowArgs;
+use crate::engine::FinishedSpans;
 use crate::model::span::Span;
 use crate::model::time::Time;
-use crate::pipeline::{Harvest, Pipeline};
 use crate::render::{self, Outline, Progress};
+use crate::runner::Runner;
 
 /// The least time between two updates. After a slow one, the pause is this many times its length.
 const UPDATE_INTERVAL: Duration = Duration::from_millis(100);
@@ -75,12 +76,12 @@ impl<'a> Board<'a> {
     }
 
     /// Draws the backlog's latest run and what is open. Gives how many runs were left out.
-    pub fn end_backlog(&mut self, pipeline: &Pipeline) -> io::Result<u64> {
+    pub fn end_backlog(&mut self, runner: &Runner) -> io::Result<u64> {
         let Backlog { count, latest } = self.backlog.take().unwrap_or_default();
         if let Some((_, spans)) = latest {
             self.draw(&spans)?;
         }
-        self.preview(pipeline);
+        self.preview(runner);
         for run in self.runs.values_mut() {
             run.changed = run.changed.min(run.latest);
         }
@@ -88,8 +89,8 @@ impl<'a> Board<'a> {
         Ok(count.saturating_sub(1))
     }
 
-    pub fn take(&mut self, harvest: Harvest) -> io::Result<()> {
-        for span in harvest.history.into_iter().chain(harvest.spans) {
+    pub fn take(&mut self, finished: FinishedSpans) -> io::Result<()> {
+        for span in finished.history.into_iter().chain(finished.spans) {
             let (trace, end) = (span.trace, span.is_root().then_some(span.end));
             self.previewed = None;
             if self.has_id(&span) {
@@ -142,14 +143,14 @@ impl<'a> Board<'a> {
     }
 
     /// Shows the open runs as they are now, if that is due.
-    pub fn update(&mut self, pipeline: &Pipeline) -> io::Result<()> {
+    pub fn update(&mut self, runner: &Runner) -> io::Result<()> {
         let began = Instant::now();
         if began < self.next_update {
             return Ok(());
         }
-        let is_stale = self.previewed != Some(pipeline.tally().bytes);
+        let is_stale = self.previewed != Some(runner.engine.stats.bytes);
         if is_stale {
-            self.preview(pipeline);
+            self.preview(runner);
         }
         if is_stale || self.screen.can_redraw {
             self.show_open(false)?;
@@ -158,10 +159,10 @@ impl<'a> Board<'a> {
         Ok(())
     }
 
-    fn preview(&mut self, pipeline: &Pipeline) {
-        self.previewed = Some(pipeline.tally().bytes);
+    fn preview(&mut self, runner: &Runner) {
+        self.previewed = Some(runner.engine.stats.bytes);
         self.runs.values_mut().for_each(|run| run.open.clear());
-        for span in pipeline.preview() {
+        for span in runner.engine.preview() {
             if self.has_id(&span) {
                 let run = self.runs.entry(span.trace).or_default();
                 if span.end > run.latest {
@@ -201,8 +202,8 @@ impl<'a> Board<'a> {
     }
 
     /// Leaves the open runs behind as they stand, in whole.
-    pub fn close(&mut self, pipeline: &Pipeline) -> io::Result<()> {
-        self.preview(pipeline);
+    pub fn close(&mut self, runner: &Runner) -> io::Result<()> {
+        self.preview(runner);
         let view = self.screen.view();
         let trees: Vec<_> = self.picked().iter().rev().map(|(_, outline)| render::waterfall(outline, &view)).collect();
         self.screen.print([])?;

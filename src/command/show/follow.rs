@@ -4,19 +4,18 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{RecvTimeoutError, sync_channel};
 use std::time::Duration;
 
-use anyhow::Context;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::board::Board;
 use super::screen::Screen;
-use crate::command::once::HOW_TO_PRODUCE;
+use crate::agents::how_to_produce;
+use crate::command::oneshot::open_pipe;
 use crate::config::{Input, ShowArgs, UsageError};
 use crate::log::counted;
 use crate::model::time::Time;
-use crate::pipeline::{Follower, PipeInput, Pipeline};
+use crate::runner::{Flow, Next, Runner};
 use crate::source::pipe;
 use crate::store::Store;
 
@@ -35,7 +34,7 @@ pub fn run(arguments: &ShowArgs, input: Input, screen: Screen) -> anyhow::Result
     if options.since == Time::default() && !paths.iter().all(|path| path.is_file()) {
         options.since = Time::now() - LOOK_BACK;
     }
-    let mut pipeline = Pipeline::new(roots, options, Store::temporary()?)?;
+    let mut runner = Runner::new(roots, options, Store::temporary()?)?;
     // The first signal asks for a last drawing. A second is final.
     let stop = Arc::<AtomicBool>::default();
     for signal in [SIGINT, SIGTERM] {
@@ -43,84 +42,61 @@ pub fn run(arguments: &ShowArgs, input: Input, screen: Screen) -> anyhow::Result
         signal_hook::flag::register(signal, stop.clone())?;
     }
     match pipe {
-        Some(path) => follow_pipe(path, &mut pipeline, &mut board, stop),
-        None => follow_files(&mut pipeline, &mut board, &stop),
+        Some(path) => follow_pipe(path, &mut runner, &mut board, stop),
+        None => follow_files(&mut runner, &mut board, &stop),
     }
 }
 
-fn follow_files(pipeline: &mut Pipeline, board: &mut Board, stop: &AtomicBool) -> anyhow::Result<ExitCode> {
-    for path in pipeline.roots().missing() {
+fn follow_files(runner: &mut Runner, board: &mut Board, stop: &AtomicBool) -> anyhow::Result<ExitCode> {
+    for path in runner.roots().missing() {
         tracing::info!("{} does not exist yet, and is waited for", path.display());
     }
-    let (waker, wakes) = sync_channel(1);
-    let mut follower = Follower::new(true, move || _ = waker.try_send(()));
-    follower.sweep(pipeline);
+    runner.follow(true);
     board.begin_backlog();
-    catch_up(&mut follower, pipeline, board, stop)?;
-    let left_out = board.end_backlog(pipeline)?;
+    runner.run(Next::Read, |runner, flow| {
+        board.take(runner.take_finished())?;
+        runner.evict_idle()?;
+        Ok(if flow == Flow::Paused || stop.load(Ordering::Relaxed) { Next::Stop } else { Next::Read })
+    })?;
+    let left_out = board.end_backlog(runner)?;
     if left_out > 0 {
         tracing::info!("{} not drawn; leave out --follow to see them", counted(left_out, "earlier run"));
     } else if !board.screen.can_redraw {
         tracing::info!("following; Ctrl-C stops");
     }
-    while !stop.load(Ordering::Relaxed) {
-        if board.screen.is_closed() {
-            return Ok(ExitCode::SUCCESS);
-        }
-        _ = wakes.recv_timeout(follower.idle_time().min(TICK));
-        follower.refresh(pipeline);
-        catch_up(&mut follower, pipeline, board, stop)?;
-        board.update(pipeline)?;
+    if draw_until(runner, board, || stop.load(Ordering::Relaxed))? {
+        board.close(runner)?;
     }
-    board.close(pipeline)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn catch_up(
-    follower: &mut Follower,
-    pipeline: &mut Pipeline,
-    board: &mut Board,
-    stop: &AtomicBool,
-) -> anyhow::Result<()> {
-    while !stop.load(Ordering::Relaxed) && pipeline.read_next(Time::now()) {
-        board.take(pipeline.harvest())?;
-        pipeline.shed()?;
-    }
-    follower.settle(pipeline);
-    Ok(board.take(pipeline.harvest())?)
+/// Keeps the screen up to date until the input ends or `is_stopped`. Gives whether anyone still reads the screen.
+fn draw_until(runner: &mut Runner, board: &mut Board, is_stopped: impl Fn() -> bool) -> anyhow::Result<bool> {
+    runner.run(Next::Read, |runner, _| {
+        board.take(runner.take_finished())?;
+        runner.evict_idle()?;
+        if !runner.engine.input_is_whole {
+            board.update(runner)?;
+        }
+        Ok(if is_stopped() || board.screen.is_closed() { Next::Stop } else { Next::ReadWithin(TICK) })
+    })?;
+    Ok(!board.screen.is_closed())
 }
 
 /// Ctrl-C reaches the agent too, so the pipe is read until it ends or falls silent.
-fn follow_pipe(
-    path: &Path,
-    pipeline: &mut Pipeline,
-    board: &mut Board,
-    stop: Arc<AtomicBool>,
-) -> anyhow::Result<ExitCode> {
-    let name = if path == Path::new("-") { Path::new("standard input") } else { path };
-    let unreadable = || format!("cannot read {}", name.display());
-    let chunks = pipe::pump(pipe::open(path).with_context(unreadable)?, None, stop.clone());
-    let mut input = PipeInput::new(name, None);
-    loop {
-        if board.screen.is_closed() {
-            return Ok(ExitCode::SUCCESS);
-        }
-        match chunks.recv_timeout(TICK) {
-            Ok(chunk) => pipeline.feed(&mut input, Some(&chunk.with_context(unreadable)?), Time::now()),
-            Err(RecvTimeoutError::Timeout) => pipeline.end_resting_runs(Time::now()),
-            Err(RecvTimeoutError::Disconnected) => break,
-        }
-        board.take(pipeline.harvest())?;
-        pipeline.shed()?;
-        board.update(pipeline)?;
+fn follow_pipe(path: &Path, runner: &mut Runner, board: &mut Board, stop: Arc<AtomicBool>) -> anyhow::Result<ExitCode> {
+    let (name, input) = open_pipe(path, None, &stop)?;
+    runner.set_pipe(input);
+    if !draw_until(runner, board, || false)? {
+        return Ok(ExitCode::SUCCESS);
     }
-    pipeline.feed(&mut input, None, Time::now());
-    board.take(pipeline.harvest())?;
-    pipeline.finish(|harvest, _| Ok(board.take(harvest)?))?;
-    board.close(pipeline)?;
-    match input.bookmark.format {
+    runner.expect_no_more();
+    draw_until(runner, board, || false)?;
+    board.close(runner)?;
+    let decoder = runner.take_pipe().map(|pipe| pipe.decoder).unwrap_or_default();
+    match decoder.format {
         _ if board.runs_ended > 0 || stop.load(Ordering::Relaxed) => Ok(ExitCode::SUCCESS),
         Some(_) => anyhow::bail!(board.arguments.run.as_deref().map_or(super::NO_RUN.into(), super::no_such_run)),
-        None => anyhow::bail!("no agent events in {}: {}. {HOW_TO_PRODUCE}", name.display(), input.bookmark.unread),
+        None => anyhow::bail!("no agent events in {}: {}. {}", name.display(), decoder.skip_reason, how_to_produce()),
     }
 }

@@ -9,7 +9,7 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::once::Reading;
+use super::oneshot::Reading;
 use crate::config::{Environment, ShowArgs};
 use crate::log::counted;
 use crate::model::span::Span;
@@ -31,16 +31,16 @@ pub fn run(arguments: &ShowArgs, environment: &Environment) -> anyhow::Result<Ex
     let further_back = further_back(input.options.since);
     let (mut reading, mut picker) = (Reading::new(input)?, Picker::new(arguments));
     let (is_piped, mut otlp) = (reading.has_pipes(), false);
-    let all_read = reading.read_all(None, |harvest, _| {
-        otlp |= !harvest.requests.is_empty();
-        harvest.history.into_iter().chain(harvest.spans).for_each(|span| picker.add(span));
+    let all_read = reading.read_all(None, |finished, _| {
+        otlp |= !finished.requests.is_empty();
+        finished.history.into_iter().chain(finished.spans).for_each(|span| picker.add(span));
         Ok(())
     })?;
     if otlp {
         tracing::warn!("show draws agents' own events, not OTLP; `tailspan export` sends such a file to a backend");
     }
-    let since = reading.pipeline.since();
-    let has_older = reading.pipeline.files().any(|file| file.modified < since);
+    let since = reading.runner.since();
+    let has_older = reading.runner.files().any(|file| file.modified < since);
     let further_back = further_back.filter(|_| has_older);
 
     let picked = picker.finish();

@@ -1,10 +1,10 @@
-//! The daemon's loop. Each turn reads, saves, and only then sends.
+//! What the daemon does after each round of reading: it saves, and only then sends.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
+use crate::engine::FinishedSpans;
 use crate::export::LaneName;
 use crate::export::admin::Pulse;
 use crate::export::alert::AlertKind;
@@ -12,7 +12,7 @@ use crate::export::durable::Durable;
 use crate::log::{Throttle, counted};
 use crate::metrics::{Metrics, Readings};
 use crate::model::time::Time;
-use crate::pipeline::{Follower, Pipeline};
+use crate::runner::{Flow, Next, Runner};
 use crate::store::Outgoing;
 
 /// How much is read between two commits.
@@ -23,24 +23,11 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// How long after its last change the state file is made small again.
 const COMPACT_AFTER: Duration = Duration::from_secs(2);
 
-pub struct Parts {
-    pub pipeline: Pipeline,
-    pub follower: Follower,
-    pub durable: Durable,
-    pub metrics: Option<Metrics>,
-    pub pulse: Arc<Pulse>,
-    pub wakes: Receiver<()>,
-    /// In bytes.
-    pub outbox_limit: u64,
-}
-
 pub struct Daemon {
-    pipeline: Pipeline,
-    follower: Follower,
     durable: Durable,
     metrics: Option<Metrics>,
     pulse: Arc<Pulse>,
-    wakes: Receiver<()>,
+    /// In bytes.
     outbox_limit: u64,
     /// While either of these holds, reading pauses: the files are the buffer.
     disk_failing: bool,
@@ -53,14 +40,11 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn new(Parts { pipeline, follower, durable, metrics, pulse, wakes, outbox_limit }: Parts) -> Self {
+    pub fn new(durable: Durable, metrics: Option<Metrics>, pulse: Arc<Pulse>, outbox_limit: u64) -> Self {
         Self {
-            pipeline,
-            follower,
             durable,
             metrics,
             pulse,
-            wakes,
             outbox_limit,
             disk_failing: false,
             outbox_full: false,
@@ -72,16 +56,15 @@ impl Daemon {
         }
     }
 
-    pub fn run_until(&mut self, stopping: &AtomicBool) -> anyhow::Result<()> {
-        self.save()?;
-        self.tidy();
-        while !stopping.load(Ordering::Relaxed) && !self.output_is_closed() {
-            self.follower.refresh(&mut self.pipeline);
-            self.work(false)?;
-            self.tidy();
-            self.sleep(self.follower.idle_time());
-        }
-        Ok(())
+    pub fn run_until(&mut self, runner: &mut Runner, stopping: &AtomicBool) -> anyhow::Result<()> {
+        runner.round_bytes = COMMIT_BYTES;
+        self.save(runner)?;
+        self.tidy(runner);
+        runner.run(self.next(), |runner, _| {
+            self.after_round(runner)?;
+            self.tidy(runner);
+            Ok(if stopping.load(Ordering::Relaxed) || self.output_is_closed() { Next::Stop } else { self.next() })
+        })
     }
 
     fn is_paused(&self) -> bool {
@@ -92,32 +75,25 @@ impl Daemon {
         self.durable.courier.lanes.iter().any(|lane| lane.health().closed)
     }
 
-    /// One turn of the loop. With `closing`, open runs are ended once all is read. Gives whether anything was done.
-    fn work(&mut self, closing: bool) -> anyhow::Result<bool> {
-        let (now, until) = (Time::now(), self.pipeline.tally().bytes + COMMIT_BYTES);
-        let mut worked = false;
-        if !self.is_paused() {
-            while self.pipeline.tally().bytes < until
-                && (self.pipeline.read_next(now) || closing && self.pipeline.end_next(now))
-            {
-                worked = true;
-                self.collect(now);
-            }
-            self.follower.settle(&mut self.pipeline);
-            self.collect(now);
-        }
-        self.save()?;
-        self.take_readings(now);
-        self.pulse.beat();
-        Ok(worked)
+    fn next(&self) -> Next {
+        let longest = if self.readings_are_stale { READINGS_INTERVAL } else { RETRY_COMMIT };
+        if self.is_paused() { Next::Pause(longest) } else { Next::ReadWithin(longest) }
     }
 
-    fn collect(&mut self, now: Time) {
-        let harvest = self.pipeline.harvest();
-        for span in harvest.history {
+    fn after_round(&mut self, runner: &mut Runner) -> anyhow::Result<()> {
+        let now = Time::now();
+        self.collect(runner.take_finished(), now);
+        self.save(runner)?;
+        self.take_readings(runner, now);
+        self.pulse.beat();
+        Ok(())
+    }
+
+    fn collect(&mut self, finished: FinishedSpans, now: Time) {
+        for span in finished.history {
             self.durable.packer.add(span, false);
         }
-        for span in harvest.spans {
+        for span in finished.spans {
             if let Some(metrics) = &mut self.metrics {
                 metrics.count(&span, now);
             }
@@ -142,12 +118,12 @@ impl Daemon {
         }
     }
 
-    fn save(&mut self) -> anyhow::Result<()> {
+    fn save(&mut self, runner: &mut Runner) -> anyhow::Result<()> {
         self.durable.stage()?;
         if !self.durable.outgoing.is_empty() {
             self.compact_at = Some(Instant::now() + COMPACT_AFTER);
         }
-        match self.pipeline.save(&self.durable.outgoing, Time::now()) {
+        match runner.save(&self.durable.outgoing) {
             Ok(()) => {
                 self.durable.outgoing = Outgoing::default();
                 if std::mem::take(&mut self.disk_failing) {
@@ -158,7 +134,7 @@ impl Daemon {
                 if !std::mem::replace(&mut self.disk_failing, true) {
                     tracing::warn!("cannot save the state, so reading pauses until there is room: {error:#}");
                 }
-                self.make_room();
+                self.make_room(runner);
             }
         }
         let was_full = self.outbox_full;
@@ -169,18 +145,18 @@ impl Daemon {
                 self.outbox_limit >> 20
             );
         }
-        self.durable.dispatch(self.pipeline.store())
+        self.durable.dispatch(&runner.store)
     }
 
     /// On a full disk, what has been delivered is forgotten in a commit of its own, which may be small enough.
-    fn make_room(&mut self) {
-        _ = self.pipeline.store().compact();
-        if self.pipeline.store().forget(&self.durable.outgoing.delivered).is_ok() {
+    fn make_room(&mut self, runner: &Runner) {
+        _ = runner.store.compact();
+        if runner.store.forget(&self.durable.outgoing.delivered).is_ok() {
             self.durable.outgoing.delivered.clear();
         }
     }
 
-    fn take_readings(&mut self, now: Time) {
+    fn take_readings(&mut self, runner: &Runner, now: Time) {
         let Some(metrics) = &self.metrics else { return };
         self.readings_are_stale = Instant::now() < self.next_readings;
         if self.readings_are_stale {
@@ -193,66 +169,60 @@ impl Daemon {
         };
         let (outbox_spans, outbox_alerts) = self.durable.backlog();
         let readings = Readings {
-            lines: self.pipeline.tally().lines,
+            lines: runner.engine.stats.lines,
             spans: health(false),
             alerts: health(true),
-            open_subagents: self.pipeline.open_subagents().count(),
-            oldest_open_subagent: self.pipeline.open_subagents().min(),
+            open_subagents: runner.engine.open_subagents().count(),
+            oldest_open_subagent: runner.engine.open_subagents().min(),
             outbox_spans,
             outbox_alerts,
-            unread_bytes: self.pipeline.unread_bytes(),
-            files_watched: self.pipeline.count_files(),
+            unread_bytes: runner.unread_bytes(),
+            files_watched: runner.count_files(),
         };
         metrics.update(&readings, now);
     }
 
     /// Housekeeping that fails is only done later.
-    fn tidy(&mut self) {
+    fn tidy(&mut self, runner: &Runner) {
         if self.next_prune <= Instant::now() {
             self.next_prune = Instant::now() + PRUNE_INTERVAL;
-            _ = self.pipeline.store().prune(Time::now());
+            _ = runner.store.prune(Time::now());
         }
         if self.durable.backlog().0 == 0 && self.compact_at.take_if(|time| *time <= Instant::now()).is_some() {
-            _ = self.pipeline.store().compact();
+            _ = runner.store.compact();
         }
     }
 
-    fn sleep(&self, longest: Duration) {
-        if self.disk_failing {
-            std::thread::sleep(RETRY_COMMIT.min(longest.max(READINGS_INTERVAL)));
-        } else if self.is_paused() || !self.pipeline.has_unread() {
-            _ = self.wakes.recv_timeout(if self.readings_are_stale { longest.min(READINGS_INTERVAL) } else { longest });
-        }
-    }
-
-    pub fn stop(mut self, timeout: Duration, closing: bool) -> anyhow::Result<()> {
+    pub fn stop(mut self, runner: &mut Runner, timeout: Duration, closing: bool) -> anyhow::Result<()> {
         let began = Instant::now();
         let within = |share: f64| began.elapsed().as_secs_f64() < timeout.as_secs_f64() * share;
         tracing::info!(
             "stopping: reading what is there, and delivering for up to {}; a second signal exits at once",
             humantime::format_duration(timeout)
         );
-        self.follower.sweep(&mut self.pipeline);
+        runner.sweep();
         if closing {
-            self.pipeline.expect_no_more();
+            runner.expect_no_more();
         }
         // Reading stops early, so that what it has read can still be delivered.
-        while (self.work(closing)? || self.is_paused() && (closing || self.pipeline.has_unread())) && within(0.75) {
-            if self.is_paused() {
-                self.sleep(READINGS_INTERVAL);
-            }
-        }
-        while (self.durable.backlog() != (0, 0) || self.disk_failing) && within(1.0) && !self.output_is_closed() {
-            _ = self.wakes.recv_timeout(READINGS_INTERVAL);
-            self.pulse.beat();
-            self.save()?;
-        }
+        runner.run(self.next(), |runner, flow| {
+            let was_paused = self.is_paused();
+            self.after_round(runner)?;
+            let has_more = flow == Flow::Busy || was_paused && (closing || runner.has_unread());
+            Ok(if has_more && within(0.75) { self.next() } else { Next::Stop })
+        })?;
+        runner.run(Next::Pause(Duration::ZERO), |runner, _| {
+            runner.expect_commit();
+            self.after_round(runner)?;
+            let is_done = self.durable.backlog() == (0, 0) && !self.disk_failing || self.output_is_closed();
+            Ok(if is_done || !within(1.0) { Next::Stop } else { Next::Pause(READINGS_INTERVAL) })
+        })?;
         match self.durable.backlog() {
             _ if self.disk_failing => {
                 tracing::warn!("stopped; the state could not be saved, so the next start goes back to the last save");
             }
             (0, 0) => {
-                _ = self.pipeline.store().compact();
+                _ = runner.store.compact();
                 tracing::info!("stopped; all that was read is delivered");
             }
             (spans, alerts) => tracing::warn!(

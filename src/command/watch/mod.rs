@@ -7,10 +7,9 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::Context;
-use daemon::{Daemon, Parts};
+use daemon::Daemon;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
@@ -22,7 +21,7 @@ use crate::export::spill::Spill;
 use crate::metrics::Metrics;
 use crate::model::content::Kinds;
 use crate::model::time::Time;
-use crate::pipeline::{Follower, Pipeline};
+use crate::runner::Runner;
 use crate::source::pipe;
 use crate::store::Store;
 
@@ -36,8 +35,7 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
     let state = arguments.state.path(environment);
     let Input { paths, roots, mut options } = input(arguments, &state, environment)?;
     let (destinations, packer) = (delivery.destinations(environment)?, delivery.packer(common, false, environment)?);
-    let (waker, wakes) = sync_channel(1);
-    let stopping = watch_signals(waker.clone())?;
+    let signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ])?;
     let store = Store::open(&state)?;
     let outbox_limit = u64::from(arguments.outbox_limit) << 20;
     let set_aside = Spill::set_aside(&state).limited_to(outbox_limit);
@@ -58,28 +56,26 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
     }
     let pulse = Arc::new(Pulse::new());
     let metrics = arguments.listen.map(|address| listen(address, &courier, &pulse)).transpose()?;
-    let wake = || {
-        let waker = waker.clone();
-        move || _ = waker.try_send(())
-    };
     let first_start = store.note(FIRST_START)?.and_then(|time| Time::parse(&time));
     if let Some(first_start) = first_start {
         // A downtime that is longer than `--since` must not leave a gap.
         options.since = options.since.min(first_start);
     }
-    let mut durable = Durable::new(courier, packer, &store, wake())?;
-    note_content(options.policy.kinds, &store, &mut durable)?;
-    let mut pipeline = Pipeline::new(roots, options, store)?;
-    let (mut follower, now) = (Follower::new(!arguments.poll, wake()), Time::now());
-    pipeline.follow_since(first_start.unwrap_or(now));
-    follower.sweep(&mut pipeline);
+    let (kinds, mut runner) = (options.policy.kinds, Runner::new(roots, options, store)?);
+    let stopping = watch_signals(signals, runner.waker());
+    let mut durable = Durable::new(courier, packer, &runner.store, runner.waker())?;
+    note_content(kinds, &runner.store, &mut durable)?;
+    let now = Time::now();
+    runner.engine.stats.warns_of_unknown_kinds = true;
+    runner.set_first_start(first_start.unwrap_or(now));
+    runner.follow(!arguments.poll);
     if first_start.is_none() {
-        pipeline.mark_history(now);
+        runner.mark_history(now);
         durable.outgoing.notes.push((FIRST_START, now.timestamp().to_string()));
     }
-    let mut daemon = Daemon::new(Parts { pipeline, follower, durable, metrics, pulse, wakes, outbox_limit });
-    daemon.run_until(&stopping)?;
-    daemon.stop(arguments.shutdown_timeout, arguments.close_on_exit)?;
+    let mut daemon = Daemon::new(durable, metrics, pulse, outbox_limit);
+    daemon.run_until(&mut runner, &stopping)?;
+    daemon.stop(&mut runner, arguments.shutdown_timeout, arguments.close_on_exit)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -114,8 +110,8 @@ fn note_content(kinds: Kinds, store: &Store, durable: &mut Durable) -> anyhow::R
 }
 
 /// The first signal asks for a clean stop. The second is obeyed at once, which the state is made to survive.
-fn watch_signals(waker: SyncSender<()>) -> anyhow::Result<Arc<AtomicBool>> {
-    let (stopping, mut signals) = (Arc::new(AtomicBool::new(false)), Signals::new([SIGINT, SIGTERM, SIGXFSZ])?);
+fn watch_signals(mut signals: Signals, wake: impl Fn() + Send + 'static) -> Arc<AtomicBool> {
+    let stopping = Arc::new(AtomicBool::new(false));
     let flag = stopping.clone();
     std::thread::spawn(move || {
         // Once it is caught, a limit on the size of files shows as a failed write, as a full disk does.
@@ -123,10 +119,10 @@ fn watch_signals(waker: SyncSender<()>) -> anyhow::Result<Arc<AtomicBool>> {
             if flag.swap(true, Ordering::Relaxed) {
                 signal_hook::low_level::exit(128 + signal);
             }
-            _ = waker.try_send(());
+            wake();
         }
     });
-    Ok(stopping)
+    stopping
 }
 
 fn listen(address: std::net::SocketAddr, courier: &Courier, pulse: &Arc<Pulse>) -> anyhow::Result<Metrics> {

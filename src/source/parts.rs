@@ -5,14 +5,14 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::file::{FileId, Inode, Position, TrackedFile, family_of, path_hash};
-use super::{Files, Reach};
+use super::file::{FileId, Inode, Position, TrackedFile, path_hash, rotation_group_of};
+use super::{Files, MatchKind};
 use crate::model::time::Time;
 
 /// Two changes to a folder that are this close can have the same modification time.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
-/// The rotated parts in a folder, by family.
+/// The rotated parts in a folder, by group.
 #[derive(Debug, Default)]
 pub(super) struct Listing {
     /// The folder's modification time, if any later change is sure to move that.
@@ -22,7 +22,7 @@ pub(super) struct Listing {
 
 impl Files {
     /// To be asked once the file's first bytes are in hand, so that no rotation can come between the answer and
-    /// the read. After `false`, the file is stirred again when its time has come.
+    /// the read. After `false`, the file is reported as changed once it can be read.
     pub fn may_begin(&mut self, id: FileId, handle: &File) -> bool {
         let Some(file) = self.get(id).filter(|file| self.parts_since.is_some() && file.began.is_none()).cloned() else {
             return true;
@@ -31,14 +31,14 @@ impl Files {
             self.copies.insert(id, original);
             return false;
         }
-        let stirred = self.stirred.len();
+        let changed = self.changed.len();
         let is_still = self.observe_parts(&file);
-        for other in self.family(file.family).filter(|other| *other != id).collect::<Vec<FileId>>() {
+        for other in self.group(file.group).filter(|other| *other != id).collect::<Vec<FileId>>() {
             self.verify(other, &file);
         }
         let is_part = |id: &FileId| self.get(*id).is_none_or(|file| file.is_rotated() || file.missing_since.is_some());
-        if !is_still || !self.lost.is_empty() || self.stirred[stirred..].iter().any(is_part) {
-            self.stirred.push(id);
+        if !is_still || !self.lost.is_empty() || self.changed[changed..].iter().any(is_part) {
+            self.changed.push(id);
             return false;
         }
         !self.skip_if_overtaken(id, handle) && !self.inherit(&file, handle)
@@ -46,8 +46,8 @@ impl Files {
 
     /// The file that a part is only a copy of, for as long as that is not truncated.
     fn original_of_copy(&self, part: &TrackedFile, handle: &File) -> Option<FileId> {
-        let id = *self.by_path.get(&part.family).filter(|_| part.is_rotated())?;
-        let original = self.get(id).filter(|original| original.reach != Reach::Outside)?;
+        let id = *self.by_path.get(&part.group).filter(|_| part.is_rotated())?;
+        let original = self.get(id).filter(|original| original.match_kind != MatchKind::Outside)?;
         let whole = Position::at_end_of(handle).ok().filter(|whole| whole.offset > 0)?;
         let original = File::open(&original.path).ok()?;
         (Inode::of(&original.metadata().ok()?) != part.inode && whole.is_in(&original).ok()?).then_some(id)
@@ -64,7 +64,7 @@ impl Files {
             && file.rank() < beginner.rank()
             && self.original_of_copy(file, &handle).is_none()
         {
-            self.stirred.push(id);
+            self.changed.push(id);
         }
     }
 
@@ -72,16 +72,16 @@ impl Files {
     fn skip_if_overtaken(&mut self, id: FileId, handle: &File) -> bool {
         let original = self.copies.remove(&id).and_then(|original| self.get(original));
         let Some(original) = original.filter(|original| original.missing_since.is_some()) else { return false };
-        let (read, bookmark) = (original.position.offset, original.bookmark);
+        let (read, decoder) = (original.position.offset, original.decoder.clone());
         let whole = Position::at_end_of(handle).ok().filter(|whole| whole.offset < read);
         let Some((whole, copy)) = whole.zip(self.get_mut(id)) else { return false };
-        (copy.position, copy.bookmark) = (whole, bookmark);
+        (copy.position, copy.decoder) = (whole, decoder);
         true
     }
 
     /// Takes over the position of a relative that is gone, if this file holds what was read from that.
     fn inherit(&mut self, file: &TrackedFile, handle: &File) -> bool {
-        let gone = self.family(file.family).filter_map(|other| Some((other, self.get(other)?)));
+        let gone = self.group(file.group).filter_map(|other| Some((other, self.get(other)?)));
         let ancestor = gone
             .filter(|(_, other)| other.missing_since.is_some() && other.position.offset > 0)
             .filter(|(_, other)| other.position.is_in(handle).unwrap_or(false))
@@ -96,7 +96,7 @@ impl Files {
         let Some((since, folder)) = self.parts_since.zip(file.path.parent()) else { return true };
         let listing = self.listings.entry(path_hash(folder)).or_default();
         listing.refresh(folder);
-        let parts = listing.parts.iter().filter(|(family, _)| *family == file.family);
+        let parts = listing.parts.iter().filter(|(group, _)| *group == file.group);
         let mut is_still = true;
         for path in parts.map(|(_, path)| path.clone()).collect::<Vec<PathBuf>>() {
             let Ok(metadata) = fs::metadata(&path) else {
@@ -106,10 +106,10 @@ impl Files {
             };
             let is_new = metadata.modified().is_ok_and(|time| Time::from(time) >= since);
             if is_new || self.by_inode.contains_key(&Inode::of(&metadata)) {
-                self.observe(&path, &metadata, file.reach);
-                let part = self.at_path(&path).filter(|part| self.get(*part).is_some_and(|part| !part.strayed));
+                self.observe(&path, &metadata, file.match_kind);
+                let part = self.at_path(&path).filter(|part| self.get(*part).is_some_and(|part| !part.rotated_out));
                 if let Some(part) = part.and_then(|part| self.get_mut(part)) {
-                    part.strayed = true;
+                    part.rotated_out = true;
                 }
             }
         }
@@ -127,6 +127,7 @@ impl Listing {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         let paths =
             entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file())).map(|entry| entry.path());
-        self.parts = paths.map(|path| (family_of(&path), path)).filter(|(of, path)| *of != path_hash(path)).collect();
+        self.parts =
+            paths.map(|path| (rotation_group_of(&path), path)).filter(|(of, path)| *of != path_hash(path)).collect();
     }
 }

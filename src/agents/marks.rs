@@ -1,0 +1,40 @@
+//! The top level of a JSON object, which is enough to tell its format.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
+
+use super::lenient::{Key, Lenient, Shape, decode};
+
+#[derive(Default)]
+pub struct Marks<'a>(BTreeMap<Key<'a>, Option<&'a RawValue>>);
+
+impl<'a> Marks<'a> {
+    pub fn parse(json: &'a str) -> serde_json::Result<Self> {
+        serde_json::from_str(json).map(Self)
+    }
+
+    /// Whether the key is there, and not null.
+    pub fn has(&self, key: &'a str) -> bool {
+        self.raw(key).is_some()
+    }
+
+    pub fn get<T: Shape<'a>>(&self, key: &'a str) -> Lenient<T> {
+        decode(self.raw(key))
+    }
+
+    /// Empty unless the value is a string.
+    pub fn text(&self, key: &'a str) -> Cow<'a, str> {
+        self.get(key).0.unwrap_or_default()
+    }
+
+    /// Empty unless the value is an object.
+    pub fn object(&self, key: &'a str) -> Self {
+        self.raw(key).and_then(|raw| Self::parse(raw.get()).ok()).unwrap_or_default()
+    }
+
+    fn raw(&self, key: &'a str) -> Option<&'a RawValue> {
+        *self.0.get(&Key(key.into()))?
+    }
+}

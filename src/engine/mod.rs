@@ -1,0 +1,141 @@
+//! Groups records into conversations, orders a parent's and its children's records, and ends silent runs.
+//!
+//! It does no I/O and reads no clock: records come from a [`Source`], ended conversations from an [`Archive`], and
+//! the time is an argument. Call [`Engine::read`] for an input that has changed, [`Engine::expire`] for each
+//! conversation in [`Engine::due`], and take [`Engine::finished`] in between.
+
+mod conversation;
+mod conversations;
+mod families;
+mod input;
+mod router;
+mod slice;
+mod stats;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use conversation::{Conversation, Key, ReadMark, conversation_key};
+pub use conversations::{Archive, Conversations};
+pub use families::Families;
+use families::Family;
+pub use input::{Amount, Cursor, Origin, Source};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+pub use slice::Progress;
+use slice::ReadSlice;
+pub use stats::{LineCounts, ReadStats};
+
+use crate::agents::{Advice, Timeout};
+use crate::model::content::Policy;
+use crate::model::event::Event;
+use crate::model::span::Span;
+use crate::model::time::Time;
+use crate::source::FileId;
+use crate::trace::Output;
+
+#[derive(Debug, Default)]
+pub struct FinishedSpans {
+    pub spans: Vec<Span>,
+    /// Spans of history, which are exported but not counted.
+    pub history: Vec<Span>,
+    /// OTLP/JSON requests that were found in the input, each with its length in bytes.
+    pub requests: Vec<(ExportTraceServiceRequest, usize)>,
+}
+
+/// What the engine is lent for one call.
+pub struct Io<'a> {
+    pub source: &'a mut dyn Source,
+    pub archive: &'a dyn Archive,
+    pub now: Time,
+}
+
+#[derive(Default)]
+pub struct Engine {
+    pub policy: Policy,
+    pub conversations: Conversations,
+    pub families: Families,
+    /// The runs that began since the last save, and the hashes of the paths that gave them.
+    pub claims: BTreeMap<u128, u64>,
+    pub finished: FinishedSpans,
+    pub stats: ReadStats,
+    /// No more input will come, so nothing is waited for.
+    pub input_is_whole: bool,
+    events: Vec<Event>,
+    output: Output,
+    advice: Vec<Advice>,
+}
+
+impl Engine {
+    /// `idle_timeout` replaces each format's own.
+    pub fn new(policy: Policy, idle_timeout: Option<Duration>) -> Self {
+        Self { policy, conversations: Conversations::new(idle_timeout), ..Self::default() }
+    }
+
+    /// Reads a main input and its children for a bounded while. `conversation` is that of its latest line.
+    pub fn read(&mut self, io: Io, main: FileId, conversation: Option<Key>) -> Progress {
+        let family = self.families.of_main(main);
+        self.read_family(io, family, Some(main), conversation, None)
+    }
+
+    /// The conversations that have been silent for long enough to end something.
+    pub fn due(&self, now: Time) -> Vec<Key> {
+        self.conversations.due(now).collect()
+    }
+
+    /// Ends what `timeout` ends. If children's lines are left to read first, it may have to be called again.
+    pub fn expire(&mut self, io: Io, key: Key, timeout: Timeout) -> Progress {
+        let main = self.conversations.get(key).and_then(|conversation| conversation.file);
+        let family = main.and_then(|main| self.families.of_main(main)).unwrap_or(key);
+        self.read_family(io, Some(family), None, Some(key), Some(timeout))
+    }
+
+    /// Reads and ends the children of a main file that never came.
+    pub fn expire_orphans(&mut self, io: Io, family: Key) -> Progress {
+        let progress = self.read_family(io, Some(family), None, None, Some(Timeout::Final));
+        if progress != Progress::Unfinished {
+            self.families.forget_orphans(family);
+        }
+        progress
+    }
+
+    fn read_family(
+        &mut self,
+        io: Io,
+        family: Option<Key>,
+        main: Option<FileId>,
+        conversation: Option<Key>,
+        timeout: Option<Timeout>,
+    ) -> Progress {
+        let mut members = family.map_or_else(Family::default, |family| self.families.take(family));
+        let progress = ReadSlice::new(self, io, &mut members, family, conversation).run(main, timeout);
+        if let Some(family) = family {
+            self.families.put_back(family, members);
+        }
+        self.conversations.reindex();
+        progress
+    }
+
+    /// For when a rotation group has no more input at hand: its lines that waited for a time get one.
+    pub fn caught_up(&mut self, archive: &dyn Archive, group: u64) {
+        for key in self.conversations.waiting_for_time(group) {
+            self.release_untimed(archive, key);
+        }
+        self.conversations.reindex();
+    }
+
+    /// The spans that are still open, as they would be if the input ended now.
+    pub fn preview(&self) -> Vec<Span> {
+        let spans = |conversation: &Conversation| {
+            let mut spans = conversation.tree.preview();
+            spans.retain(|span| !conversation.copied_runs.contains(&span.trace));
+            spans
+        };
+        self.conversations.iter().flat_map(|(_, conversation)| spans(conversation)).collect()
+    }
+
+    /// When each open subagent began, leaving out history.
+    pub fn open_subagents(&self) -> impl Iterator<Item = Time> {
+        let current = self.conversations.iter().filter(|(_, conversation)| !conversation.history);
+        current.flat_map(|(_, conversation)| conversation.tree.open_subagents())
+    }
+}

@@ -1,0 +1,222 @@
+//! Gives the engine the records of tracked files.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::time::Duration;
+
+use super::Runner;
+use super::placement::{apply_placement, needs_placement};
+use crate::agents::{self, Batch, Decoder, Format};
+use crate::engine::{Amount, Cursor, Engine, Io, Origin, Source};
+use crate::framing::SkipReason;
+use crate::model::time::Time;
+use crate::source::{Chunk, FileId, Files, MatchKind, Position, Role, Roots, TrackedFile, measure_line};
+
+/// How long a whole record waits for its newline.
+const NEWLINE_WAIT: Duration = Duration::from_secs(2);
+/// A line that is read this soon after it was written takes the time of its arrival.
+const LIVE_LAG: Duration = Duration::from_secs(5);
+const RETRY_UNREADABLE: Duration = Duration::from_secs(2);
+const FIRST_RECORD_BYTES: usize = 4 << 10;
+/// A line that is longer than this is measured before it is held.
+const LONG_LINE_BYTES: usize = 256 << 10;
+
+pub(super) struct FileSource<'a> {
+    files: &'a mut Files,
+    roots: &'a Roots,
+    forced_format: Option<&'static Format>,
+    input_is_whole: bool,
+    now: Time,
+    /// When to read again even if no file changes.
+    revisit: Option<Time>,
+    /// The files that have more to give later without changing.
+    unfinished: BTreeSet<FileId>,
+    errors: Vec<(FileId, io::Error)>,
+}
+
+/// What lies at a position.
+pub(super) enum Decoded {
+    /// Frames, and where they start in the batch's bytes.
+    Frames(Batch, usize),
+    /// The end of the file, after the bytes of an unfinished frame if there are any.
+    End { is_torn: bool },
+    /// The file no longer holds what was read from it.
+    Changed,
+}
+
+/// Reads on until there is a whole frame.
+pub(super) fn decode(file: &File, at: Position, size: u64, amount: Amount, decoder: Decoder) -> io::Result<Decoded> {
+    let mut wanted = if let Amount::Bytes(bytes) = amount { bytes } else { FIRST_RECORD_BYTES };
+    let decoder = Decoder { first_record_only: amount == Amount::FirstRecord, ..decoder };
+    loop {
+        let Some(Chunk { bytes, start, reaches_end }) = Chunk::read(file, at, size.max(at.offset), wanted)? else {
+            return Ok(Decoded::Changed);
+        };
+        let batch = Decoder { at_end: decoder.at_end && reaches_end, ..decoder }.decode(bytes, start);
+        let unread = &batch.bytes()[start..];
+        if !batch.frames().is_empty() {
+            return Ok(Decoded::Frames(batch, start));
+        } else if reaches_end || unread.len() < wanted && at.offset + unread.len() as u64 > size {
+            return Ok(Decoded::End { is_torn: !unread.is_empty() });
+        }
+        wanted = 4 * unread.len();
+        if unread.len() >= LONG_LINE_BYTES && decoder.framer.needs_whole_line() && !unread.contains(&b'\n') {
+            let Some(length) = measure_line(file, at.offset)? else {
+                return Ok(Decoded::Frames(
+                    Batch::oversized(batch.bytes()[..start].into(), start, decoder.framer),
+                    start,
+                ));
+            };
+            wanted = length + 1;
+        }
+    }
+}
+
+impl FileSource<'_> {
+    fn try_read(&mut self, id: FileId, amount: Amount) -> io::Result<Option<Cursor>> {
+        let Some(handle) = self.files.open(id)? else { return Ok(None) };
+        let Some(file) = self.files.get(id).cloned() else { return Ok(None) };
+        if file.role == Role::Foreign && file.position.is_in(&handle)? {
+            return Ok(None);
+        }
+        let is_over = self.input_is_whole || file.missing_since.is_some_and(|since| since + NEWLINE_WAIT <= self.now);
+        let decoder = Decoder {
+            framer: file.decoder.framer,
+            format: file.decoder.format.as_deref().and_then(agents::format),
+            forced: self.forced_format,
+            at_end: is_over,
+            ..Decoder::default()
+        };
+        if file.position.offset == 0 && self.skip_if_foreign(id, &handle, file.size)? {
+            return Ok(None);
+        }
+        let mut decoded = decode(&handle, file.position, file.size, amount, decoder)?;
+        let is_quiet = self.is_quiet(&file);
+        if is_quiet && matches!(decoded, Decoded::End { is_torn: true }) {
+            let without_newline =
+                decode(&handle, file.position, file.size, amount, Decoder { at_end: true, ..decoder })?;
+            if matches!(&without_newline, Decoded::Frames(batch, _) if batch.opens_with_json()) {
+                decoded = without_newline;
+            }
+        }
+        match decoded {
+            Decoded::Frames(batch, start) => {
+                let is_first = file.position.offset == 0 && file.role != Role::Child;
+                if is_first && !self.files.may_begin(id, &handle) || self.place_late(id, &file, &batch) {
+                    return Ok(None);
+                }
+                return Ok(Some(Cursor::new(batch, start, file.decoder.clone(), self.origin(file, start))));
+            }
+            Decoded::Changed => self.files.report_changed(id),
+            Decoded::End { is_torn } => {
+                self.files.mark_caught_up(id);
+                if is_torn {
+                    self.come_back(id, if is_quiet { Time::MAX } else { self.now + NEWLINE_WAIT });
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether the writer seems to have stopped, so that a last line will not get its newline.
+    fn is_quiet(&self, file: &TrackedFile) -> bool {
+        let changed = Time(file.changed.try_into().unwrap_or_default());
+        file.modified.min(changed) + NEWLINE_WAIT <= self.now || file.is_rotated()
+    }
+
+    /// Passes over a file whose first bytes show that it is no JSON text.
+    fn skip_if_foreign(&mut self, id: FileId, handle: &File, size: u64) -> io::Result<bool> {
+        let Some(opening) = Chunk::read(handle, Position::default(), size, 1024)? else { return Ok(false) };
+        let Some(reason) = SkipReason::by_opening(&opening.bytes) else { return Ok(false) };
+        if let Some(file) = self.files.get_mut(id) {
+            // The position shows when the file is replaced by something else.
+            (file.decoder.skip_reason, file.role) = (reason, Role::Foreign);
+            file.position = Position::default().after(&opening.bytes);
+        }
+        Ok(true)
+    }
+
+    /// For a file whose place only these lines show. It is read once it has joined its family.
+    fn place_late(&mut self, id: FileId, file: &TrackedFile, batch: &Batch) -> bool {
+        let is_placed = needs_placement(file) && apply_placement(self.files, id, batch);
+        if is_placed {
+            self.files.mark_changed(id);
+        }
+        is_placed
+    }
+
+    fn origin(&self, file: TrackedFile, start: usize) -> Origin {
+        let live = file.caught_up && self.now.since(file.modified) < LIVE_LAG;
+        let history = usize::try_from(file.history_until.saturating_sub(file.position.offset)).unwrap_or(usize::MAX);
+        Origin {
+            group: file.group,
+            arrival: if live { self.now } else { file.modified.min(self.now) },
+            live,
+            history_until: start.saturating_add(history),
+            forwards_otlp: file.match_kind == MatchKind::Named && self.input_is_whole,
+            path: file.path,
+        }
+    }
+
+    fn come_back(&mut self, id: FileId, at: Time) {
+        self.revisit = Some(self.revisit.map_or(at, |earlier| earlier.min(at)));
+        self.unfinished.insert(id);
+    }
+}
+
+impl Source for FileSource<'_> {
+    fn read(&mut self, id: FileId, amount: Amount) -> Option<Cursor> {
+        self.try_read(id, amount).unwrap_or_else(|cause| {
+            self.errors.push((id, cause));
+            self.come_back(id, self.now + RETRY_UNREADABLE);
+            None
+        })
+    }
+
+    fn advance(&mut self, id: FileId, cursor: Cursor) {
+        if let Some(file) = Some(id).filter(|_| cursor.taken > 0).and_then(|id| self.files.get_mut(id)) {
+            file.position = file.position.after(&cursor.batch.bytes()[..cursor.offset()]);
+            (file.decoder, file.passed_over) = (cursor.state, false);
+        }
+    }
+
+    fn sidecar(&self, child: FileId) -> Option<String> {
+        fs::read_to_string(self.roots.layout().sidecar(&self.files.get(child)?.path)?).ok()
+    }
+}
+
+impl Runner {
+    /// Lends the files to the engine, on behalf of the main file `main`.
+    pub(super) fn with_files<T>(
+        &mut self,
+        main: Option<FileId>,
+        now: Time,
+        act: impl FnOnce(&mut Engine, Io) -> T,
+    ) -> T {
+        let mut source = FileSource {
+            files: &mut self.files,
+            roots: &self.roots,
+            forced_format: self.forced_format,
+            input_is_whole: self.engine.input_is_whole,
+            now,
+            revisit: None,
+            unfinished: BTreeSet::new(),
+            errors: Vec::new(),
+        };
+        let result = act(&mut self.engine, Io { source: &mut source, archive: &self.store, now });
+        let FileSource { revisit, unfinished, errors, .. } = source;
+        for (id, cause) in errors {
+            if let Some(path) = self.files.get(id).map(|file| file.path.clone()) {
+                self.report_unreadable(&path, &cause);
+            }
+        }
+        if let Some((main, at)) = main.zip(revisit).filter(|_| !self.engine.input_is_whole) {
+            self.revisit(main, at);
+            for id in unfinished {
+                self.join_family(id);
+            }
+        }
+        result
+    }
+}

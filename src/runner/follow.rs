@@ -1,0 +1,157 @@
+//! Keeps up with files as they change. Polling finds every change; notifications make it prompt.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::Runner;
+use super::scan::Walk;
+use crate::model::time::Time;
+use crate::source::{FileId, MatchKind, Notifier};
+
+/// How often the files that were written lately are polled, and for how long.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const RECENT: Duration = Duration::from_secs(60);
+/// The pause between sweeps of all files is this many times the length of one, within bounds.
+const SWEEP_PAUSE_FACTOR: u32 = 1_200;
+const POLLING_PAUSE_FACTOR: u32 = 120;
+const MIN_SWEEP_PAUSE: Duration = Duration::from_millis(500);
+const MAX_SWEEP_PAUSE: Duration = Duration::from_secs(60);
+/// The least time between two looks for silent runs.
+const SILENCE_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) struct Follower {
+    notifier: Notifier,
+    pause_factor: u32,
+    next_poll: Instant,
+    next_sweep: Instant,
+    next_silence_check: Instant,
+    /// The shortest time that a sweep has taken lately. One that found work says little of the next.
+    sweep_cost: Option<Duration>,
+}
+
+impl Follower {
+    /// How long the loop may sleep if nothing wakes it.
+    pub fn idle_time(&self) -> Duration {
+        self.next_poll.min(self.next_sweep).saturating_duration_since(Instant::now())
+    }
+
+    pub fn is_silence_check_due(&mut self) -> bool {
+        let is_due = self.next_silence_check <= Instant::now();
+        if is_due {
+            self.next_silence_check = Instant::now() + SILENCE_INTERVAL;
+        }
+        is_due
+    }
+
+    fn refresh(&mut self, runner: &mut Runner) {
+        let (now, changes) = (Time::now(), self.notifier.take());
+        let mut needs_sweep = changes.overflowed;
+        for path in &changes.paths {
+            needs_sweep |= !self.look_at(path, runner);
+        }
+        for main in runner.idle_files.take_unwatched() {
+            self.look_at_children(main, runner);
+        }
+        if self.next_poll <= Instant::now() {
+            self.poll(runner, now);
+        }
+        if needs_sweep {
+            let soon = Instant::now() + self.sweep_cost.unwrap_or_default() * 10;
+            self.next_sweep = self.next_sweep.min(soon);
+        }
+        if self.next_sweep <= Instant::now() {
+            self.sweep(runner);
+        }
+        runner.take_changes(now);
+    }
+
+    fn sweep(&mut self, runner: &mut Runner) {
+        let began = Instant::now();
+        runner.files.parts_since.get_or_insert_with(Time::now);
+        runner.scan_watching(|folder| self.notifier.watch(folder));
+        let cost = self.sweep_cost.map_or(began.elapsed(), |before| began.elapsed().min(before * 2));
+        // A sweep's length is noisy on a busy machine, so the pause is also bounded by the number of files.
+        let files = u32::try_from(runner.count_files()).unwrap_or(u32::MAX);
+        let pause = cost.min(Duration::from_micros(4) * files) * self.pause_factor;
+        self.next_sweep = Instant::now() + pause.clamp(MIN_SWEEP_PAUSE, MAX_SWEEP_PAUSE);
+        self.sweep_cost = Some(cost);
+    }
+
+    fn poll(&mut self, runner: &mut Runner, now: Time) {
+        let recent = runner.files.recent(now - RECENT);
+        let is_quiet = recent.is_empty() && runner.revisits.values().all(|due| *due == Time::MAX);
+        self.next_poll = Instant::now() + if is_quiet { 4 * POLL_INTERVAL } else { POLL_INTERVAL };
+        for file in recent {
+            runner.files.check(file);
+        }
+        for (file, _) in runner.revisits.extract_if(.., |_, due| *due <= now).collect::<Vec<_>>() {
+            // It may be waiting for a child's file that no notification told of.
+            self.look_at_children(file, runner);
+            runner.files.enqueue(file);
+        }
+    }
+
+    /// `false` if only a sweep can tell what the change means.
+    fn look_at(&mut self, path: &Path, runner: &mut Runner) -> bool {
+        let (roots, files) = (runner.roots.clone(), &mut runner.files);
+        let is_there = |known: &FileId| files.get(*known).is_some_and(|file| file.missing_since.is_none());
+        if let Some(known) = files.at_path(path).filter(is_there) {
+            files.check(known);
+            return true;
+        }
+        let Ok(metadata) = fs::metadata(path) else { return true };
+        if roots.match_kind(path) == MatchKind::Outside {
+            return !metadata.is_dir() && !roots.layout().may_be_child(path);
+        }
+        let mut walk = Walk::partial(|folder: &Path| self.notifier.watch(folder));
+        roots.walk_below(path, &mut |found| walk.note(found, runner));
+        true
+    }
+
+    fn look_at_children(&mut self, main: FileId, runner: &mut Runner) {
+        let roots = runner.roots.clone();
+        let Some(folder) = runner.files.get(main).and_then(|main| roots.layout().own_folder(&main.path)) else {
+            return;
+        };
+        // The folder may be still to come, in the one above it.
+        if let Some(above) = folder.parent().filter(|above| above.is_dir()) {
+            self.notifier.watch(above);
+        }
+        let mut walk = Walk::partial(|folder: &Path| self.notifier.watch(folder));
+        roots.walk_children(&folder, &mut |found| walk.note(found, runner));
+    }
+}
+
+impl Runner {
+    /// Looks at all files, and from now on keeps up with them.
+    pub fn follow(&mut self, notifications: bool) {
+        let now = Instant::now();
+        self.follower = Some(Box::new(Follower {
+            notifier: Notifier::new(notifications, self.waker()),
+            pause_factor: if notifications { SWEEP_PAUSE_FACTOR } else { POLLING_PAUSE_FACTOR },
+            next_poll: now,
+            next_sweep: now,
+            next_silence_check: now,
+            sweep_cost: None,
+        }));
+        self.sweep();
+    }
+
+    /// Looks at all followed files now.
+    pub fn sweep(&mut self) {
+        self.with_follower(Follower::sweep);
+    }
+
+    /// Queues the followed files that have changed.
+    pub(super) fn refresh(&mut self) {
+        self.with_follower(Follower::refresh);
+    }
+
+    fn with_follower(&mut self, act: fn(&mut Follower, &mut Self)) {
+        if let Some(mut follower) = self.follower.take() {
+            act(&mut follower, self);
+            self.follower = Some(follower);
+        }
+    }
+}

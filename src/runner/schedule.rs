@@ -1,0 +1,141 @@
+//! Chooses what the engine does next: which file it reads, and which conversation it ends.
+
+use std::time::Duration;
+
+use super::Runner;
+use crate::agents::{self, Timeout};
+use crate::engine::{Key, Progress};
+use crate::model::time::Time;
+use crate::source::FileId;
+
+const RETRY_WAITING: Duration = Duration::from_millis(500);
+/// When the input is whole, this many cut-off conversations stay open in case they go on in a later file.
+const MAX_CUT_OFF: usize = 32;
+
+impl Runner {
+    /// Gives the next queued file a slice. `false` if there is none.
+    pub(super) fn read_next(&mut self, now: Time) -> bool {
+        let Some(id) = self.files.dequeue() else { return false };
+        if self.load_children(id) {
+            self.take_changes(now);
+            // Loading its children has queued it again.
+            self.files.withdraw(id);
+        }
+        if self.files.get(id).is_none_or(|file| file.membership.as_ref().is_some_and(|member| member.child.is_some())) {
+            return true;
+        }
+        let conversation = self.conversation_of(id);
+        let progress = self.with_files(Some(id), now, |engine, io| engine.read(io, id, conversation));
+        // A rotation that this slice ran into must be queued before the group is taken to be read.
+        self.take_changes(now);
+        let Some(group) = self.files.get(id).map(|file| file.group) else { return true };
+        match progress {
+            Progress::Unfinished => {
+                self.files.queue.push_unfinished(group, id, !self.engine.input_is_whole);
+                return true;
+            }
+            Progress::Waiting => self.revisit(id, now + RETRY_WAITING),
+            Progress::Finished => {}
+        }
+        if !self.files.queue.has_group(group) {
+            self.engine.caught_up(&self.store, group);
+        }
+        match self.conversation_of(id) {
+            _ if self.engine.input_is_whole => self.end_with_file(id, now),
+            Some(key) => _ = self.end_if_silent(key, now),
+            None => {}
+        }
+        true
+    }
+
+    pub(super) fn conversation_of(&self, main: FileId) -> Option<Key> {
+        self.files.get(main)?.decoder.conversation
+    }
+
+    pub(super) fn revisit(&mut self, main: FileId, at: Time) {
+        self.revisits.entry(main).and_modify(|due| *due = at.min(*due)).or_insert(at);
+    }
+
+    /// For a main file of a whole input, once it is read.
+    fn end_with_file(&mut self, main: FileId, now: Time) {
+        self.files.close(main);
+        let (key, conversations) = (self.conversation_of(main), &self.engine.conversations);
+        // A subagent that is still at work can go on in the files of a later conversation.
+        let is_over = |key: &Key| {
+            conversations.get(*key).is_some_and(|conversation| {
+                conversation.format.extent.has_children()
+                    && conversation.tree.open_subagents().next().is_none()
+                    && !self.files.queue.has(conversation.group, main)
+            })
+        };
+        if let Some(key) = key.filter(is_over)
+            && self.expire(key, Timeout::Final, now) == Progress::Unfinished
+        {
+            self.files.enqueue(main);
+        }
+        let conversations = &self.engine.conversations;
+        let is_read = |key: &Key| conversations.get(*key).is_some_and(|open| !self.files.queue.has_group(open.group));
+        let oldest = conversations.open().take(2 * MAX_CUT_OFF).find(is_read);
+        if let Some(oldest) = oldest.filter(|_| conversations.open().len() > MAX_CUT_OFF) {
+            self.expire(oldest, Timeout::Final, now);
+        }
+    }
+
+    /// Ends one conversation that is still open at the end of the input. `false` if there is none.
+    pub(super) fn end_next(&mut self, now: Time) -> bool {
+        let oldest = self.engine.conversations.open().next();
+        let orphans = self.engine.families.orphans().next();
+        match (oldest, orphans) {
+            (Some(key), _) => _ = self.expire(key, Timeout::Final, now),
+            (None, Some((family, ..))) => {
+                _ = self.with_files(None, now, |engine, io| engine.expire_orphans(io, family))
+            }
+            (None, None) => return false,
+        }
+        true
+    }
+
+    /// Ends what has fallen silent. Gives whether that has left more to do at once.
+    pub(super) fn end_silent_runs(&mut self, now: Time) -> bool {
+        if !self.follower.as_mut().is_some_and(|follower| follower.is_silence_check_due()) {
+            return false;
+        }
+        let mut has_more = false;
+        for key in self.engine.due(now) {
+            // A write that no notification told of is no silence.
+            if let Some(main) = self.engine.conversations.get(key).and_then(|conversation| conversation.file) {
+                for file in self.engine.families.children(main).chain([main]).collect::<Vec<FileId>>() {
+                    self.files.check(file);
+                }
+            }
+            self.take_changes(now);
+            has_more |= self.end_if_silent(key, now) == Progress::Unfinished;
+        }
+        if let Some(family) = self.silent_orphans(now).filter(|_| !self.has_unread()) {
+            self.with_files(None, now, |engine, io| engine.expire_orphans(io, family));
+            has_more = true;
+        }
+        has_more
+    }
+
+    fn silent_orphans(&self, now: Time) -> Option<Key> {
+        let longest = || agents::formats().map(|format| format.idle_timeout).max();
+        let timeout = self.idle_timeout.or_else(longest)?;
+        self.engine.families.orphans().find(|(_, written)| *written + timeout <= now).map(|(family, _)| family)
+    }
+
+    /// Silence counts only once all of a conversation's files are read to their end.
+    fn end_if_silent(&mut self, key: Key, now: Time) -> Progress {
+        let is_read = self.engine.conversations.get(key).is_some_and(|conversation| {
+            !conversation.file.is_some_and(|main| self.engine.families.is_waiting(main))
+                && !self.files.queue.has_group(conversation.group)
+        });
+        let timeout = self.engine.conversations.timeout_at(key, now).filter(|_| is_read);
+        timeout.map_or(Progress::Finished, |timeout| self.expire(key, timeout, now))
+    }
+
+    pub(super) fn expire(&mut self, key: Key, timeout: Timeout, now: Time) -> Progress {
+        self.expect_commit();
+        self.with_files(None, now, |engine, io| engine.expire(io, key, timeout))
+    }
+}
