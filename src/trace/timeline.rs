@@ -190,7 +190,9 @@ fn lay_out(lines: &[HeldLine]) -> Vec<Time> {
     for (index, line) in lines.iter().enumerate() {
         for event in &line.events {
             match event {
-                Event::RunStarted { agent: node, .. } | Event::CallStarted { call: node, .. } => {
+                Event::RunStarted { agent: node, .. }
+                | Event::SubagentStarted { agent: node, .. }
+                | Event::CallStarted { call: node, .. } => {
                     first_line.insert(*node, index);
                 }
                 Event::Lasted { node, duration } => {

@@ -267,3 +267,30 @@ fn what_a_script_streamed_does_not_hide_the_log_of_the_same_session() {
     outline.retain(|run| run.contains("subagent"));
     assert_eq!(outline, ["axon:ok[typescript:ok[subagent:ok]]"]);
 }
+
+#[test]
+fn a_subagent_with_no_times_lasts_as_long_as_it_states() {
+    let lines = [
+        ("pathway:start", json!({})),
+        ("capsule:stdin", json!({"commandId": "c"})),
+        ("subagent:start", json!({"id": "s", "commandId": "c", "prompt": "Look"})),
+        ("subagent:complete", json!({"id": "s", "commandId": "c", "durationMs": 1500})),
+        ("pathway:complete", json!({"durationMs": 4500})),
+    ];
+    let text = crate::script::jsonl(lines.map(|(kind, body)| json!({"type": kind, "threadId": "t", "payload": body})));
+    let forest = Forest::of_text(&text, &[]);
+    let millis = [forest.subagent(), forest.root()].map(|span| (span.end - span.start) / 1_000_000);
+    assert_eq!(millis, [1500, 4500]);
+}
+
+#[test]
+fn hundreds_of_commands_that_never_report_are_each_one_span() {
+    let entry = |kind: &str, body| json!({"type": kind, "threadId": "t", "time": {"ms": 1000}, "payload": body});
+    let round = |number: u32| {
+        [entry("capsule:stdin", json!({"commandId": number.to_string()})), entry("axon:agent:message", json!({}))]
+    };
+    let work = (0..300).flat_map(round).chain([entry("pathway:complete", json!({}))]);
+    let forest =
+        Forest::of_text(&crate::script::jsonl([entry("pathway:start", json!({}))].into_iter().chain(work)), &[]);
+    assert_eq!(forest.0.iter().filter(|span| span.outcome() == Some("ok")).count(), 301);
+}

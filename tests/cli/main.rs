@@ -10,6 +10,7 @@ mod servers;
 mod truth;
 
 mod axon;
+mod background;
 mod causes;
 mod configuration;
 mod content;

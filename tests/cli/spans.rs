@@ -278,7 +278,16 @@ fn the_flag_that_would_show_more_is_named_once() {
         ["--forward-subagent-text", "--thinking-display summarized"].map(|flag| log.matches(flag).count())
     };
     assert_eq!(advice(&["foreground-unforwarded", "nested-unforwarded"]), [1, 0]);
+    assert_eq!(advice(&["v2.0.77-foreground", "v2.1.100-parallel", "v2.1.214-nested"]), [0, 0]);
     assert_eq!(advice(&["foreground-thinking-empty"]), [0, 1]);
     let complete = ["showcase", "background", "mix-1", "subagent-api-529-exhausted", "subagent-unknown-type", "sigint"];
     assert_eq!(advice(&complete), [0, 0]);
+}
+
+#[test]
+fn a_version_that_cannot_forward_is_told_which_can() {
+    for (recording, needed) in [("v2.1.100-parallel", "2.1.211 or later"), ("v2.1.214-nested", "2.1.219 or later")] {
+        let log = run(Scratch::new().tailspan(["export", "-o", "-"]).arg(support::stream(recording))).stderr;
+        assert!(log.contains(needed), "{log}");
+    }
 }

@@ -1,5 +1,7 @@
 //! The fields of an Axon line that matter, in all of its dialects.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -85,7 +87,7 @@ pub struct Body<'a> {
     pub reason: Str<'a>,
     error: Option<&'a RawValue>,
     pub fault: Object<Fault<'a>>,
-    pub duration_ms: Number,
+    duration_ms: Number,
     pub billing: Object<Billing<'a>>,
     pub meta: Object<Billing<'a>>,
     pub provider: Str<'a>,
@@ -108,6 +110,10 @@ pub struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
+    pub fn duration(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.duration_ms.0? / 1e3).ok()
+    }
+
     /// The kind and the message of an error, which is a string or an object. The rest of it holds paths and source.
     pub fn error(&self) -> (String, String) {
         match decode::<Fields<Fault>>(self.error).get() {
@@ -124,6 +130,7 @@ impl<'a> Body<'a> {
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct Fault<'a> {
     kind: Str<'a>,
+    pub code: Str<'a>,
     pub message: Str<'a>,
     pub model: Str<'a>,
     pub status: Count,

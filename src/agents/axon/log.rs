@@ -248,10 +248,12 @@ impl Run {
             finish_reason: body.stop_reason.name(),
             usage: meta.map(|meta| meta.usage()).unwrap_or_default(),
             pending: kind == "kernel:engine:failed",
-            duration: duration(body),
+            duration: body.duration(),
             ..ModelCall::default()
         };
         let ending = if call.pending {
+            out.describe(agent, Attribute::ErrorReason, fault.and_then(|fault| fault.code.name()));
+            out.describe(agent, Attribute::HttpStatus, fault.and_then(|fault| fault.status.0));
             self.failure.insert(out.error(ErrorType::Api, fault.map_or("", |fault| fault.message.text()))).clone()
         } else {
             self.cost = self.cost.zip(meta.and_then(|meta| meta.cost())).map(|(sum, cost)| sum + cost);
@@ -338,7 +340,7 @@ impl Run {
 
     /// An end names no call, so it goes to the start that its duration points to.
     fn end_request(&mut self, kind: &str, body: &Body, time: Time, out: &mut Emitter) -> bool {
-        let began = time - duration(body).unwrap_or_default();
+        let began = time - body.duration().unwrap_or_default();
         let distance = |request: &Request| began.since(request.start).max(request.start.since(began));
         let in_command = |request: &Request| &*request.command_id == body.command_id.text();
         let candidates = self.requests.iter().enumerate().filter(|(_, request)| in_command(request));
@@ -374,8 +376,4 @@ impl Request {
         out.emit(Event::ContentBlock { agent: self.node, voice: Voice::Prompt, content: self.prompt, response: None });
         out.emit(Event::At(now));
     }
-}
-
-fn duration(body: &Body) -> Option<Duration> {
-    Duration::try_from_secs_f64(body.duration_ms.0? / 1e3).ok()
 }

@@ -13,6 +13,9 @@ use crate::model::attribute::{Attribute, Attributes, Name};
 use crate::model::content::{Kind, Policy};
 use crate::model::event::{Ending, ErrorType, Event, MAX_DEPTH, ModelCall, NodeId, Note, Voice};
 
+/// A command may never report. Past this many, an agent's oldest is taken to be over.
+const MAX_OPEN_COMMANDS: usize = 128;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ThreadReader {
@@ -53,6 +56,8 @@ struct Command {
     /// No entry ends a command. Its `capsule:calls` and its error come in either order, or not at all.
     reported: bool,
     failed: bool,
+    /// Its agent has spoken since.
+    passed: bool,
     output: Fragments,
 }
 
@@ -183,6 +188,7 @@ impl ThreadReader {
                     body.kind.text(),
                     "engine:error" | "engine:not-found" | "auth:error" | "rate:error" | "balance:error"
                 );
+                out.describe(node, Attribute::ErrorReason, body.kind.name());
             }
             "engine:retry" => {
                 let attributes = Attributes::default()
@@ -208,6 +214,7 @@ impl ThreadReader {
         let (tokens, cost) = body.billing.get().map_or((None, None), |billing| (billing.tokens(), billing.cost()));
         if self.run == Some(node) {
             out.emit(Event::UsageReported { run: node, tokens, cost });
+            out.events.extend(body.duration().map(|duration| Event::Lasted { node, duration }));
             self.end_run(Some(ending), out);
         } else {
             // A wrapped turn is the subagent's own, and only its parent says when the subagent is over.
@@ -232,6 +239,7 @@ impl ThreadReader {
                 }
                 None => {
                     agent.flush(node, out);
+                    agent.make_room_for_command(out);
                     let (call, id) = (self.next.advance(), body.command_id.name());
                     agent.commands.push(Command {
                         id: id.clone().unwrap_or_default(),
@@ -292,6 +300,7 @@ impl ThreadReader {
             .failure
             .take()
             .unwrap_or_else(|| if kind == "subagent:error" { agent.error(body, out) } else { Ending::Ok });
+        out.events.extend(body.duration().map(|duration| Event::Lasted { node, duration }));
         self.end_agent(node, Some(ending), out);
         if let Some(parent) = self.agents.get_mut(&parent) {
             parent.subagents.retain(|subagent| subagent.node != node);
@@ -353,11 +362,25 @@ impl Agent {
             if command.reported {
                 command.describe_output(out);
                 out.emit(Event::Ended { node: command.node });
-            } else {
+            } else if !std::mem::replace(&mut command.passed, true) {
                 out.emit(Event::OutcomeSet { node: command.node, ending: Some(Ending::Ok) });
             }
             !command.reported
         });
+    }
+
+    fn make_room_for_command(&mut self, out: &mut Emitter) {
+        if self.commands.len() < MAX_OPEN_COMMANDS {
+            return;
+        }
+        let is_idle = |command: &Command| self.subagents.iter().all(|subagent| subagent.command != command.node);
+        let Some(oldest) = self.commands.iter().position(is_idle) else { return };
+        let mut command = self.commands.remove(oldest);
+        command.describe_output(out);
+        if !command.reported && !command.passed {
+            out.emit(Event::OutcomeSet { node: command.node, ending: Some(Ending::Unknown) });
+        }
+        out.emit(Event::Ended { node: command.node });
     }
 
     fn error(&self, body: &Body, out: &Emitter) -> Ending {

@@ -50,6 +50,7 @@ object! {
         summary: Option<&'a RawValue> = "summary",
         patch: Object<Patch<'a>> = "patch",
         failure: Object<Failure<'a>> = "failure",
+        workflow_progress: Option<&'a RawValue> = "workflow_progress",
         turn_limit: Option<&'a RawValue> = "turn_limit",
 
         attempt: Count = "attempt" | "retryAttempt",

@@ -1,6 +1,8 @@
 //! Claude Code. Its stream and its transcripts share their messages, so both readers drive one [`session::Session`].
 
+mod background;
 mod calls;
+mod forwarding;
 mod inline;
 mod layout;
 mod line;
@@ -10,6 +12,7 @@ mod notes;
 mod notifications;
 mod prompts;
 mod provider;
+mod repeats;
 mod result;
 mod server_tools;
 mod session;
@@ -18,6 +21,7 @@ mod tasks;
 mod totals;
 mod transcript;
 mod wording;
+mod workflow;
 
 use line::Line;
 use stream::StreamReader;

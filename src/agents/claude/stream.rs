@@ -4,11 +4,14 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+use super::background::Task;
 use super::calls::Call;
+use super::forwarding::{Version, parse_version};
 use super::line::{Line, MessageField, StreamEvent};
 use super::message::{Source, usage};
+use super::repeats::Repeats;
 use super::session::Session;
-use super::tasks::{Announcement, Shell};
+use super::tasks::Announcement;
 use super::{notes, result, wording};
 use crate::agents::lenient::{Fields, decode};
 use crate::agents::{Emitter, Timeout};
@@ -29,7 +32,10 @@ pub struct StreamReader {
     /// See [`Call::may_end_turn`], for any of the main agent's calls since its last message.
     tool_may_end_turn: bool,
     pub(super) announced: Vec<Announcement>,
-    pub(super) shells: Vec<Shell>,
+    #[serde(rename = "shells")]
+    pub(super) tasks: Vec<Task>,
+    pub(super) version: Option<Version>,
+    repeats: Repeats,
 }
 
 /// A line with the conversation that it is in.
@@ -41,7 +47,17 @@ pub(super) struct Place<'a, 'line> {
 
 impl StreamReader {
     pub fn read(&mut self, line: &Line, conversation: &str, out: &mut Emitter) -> bool {
-        let at = Place { line, conversation };
+        let hash = Repeats::hash(line);
+        let used =
+            !hash.is_some_and(|hash| self.repeats.contains(hash)) && self.apply(Place { line, conversation }, out);
+        if let Some(hash) = hash.filter(|_| used) {
+            self.repeats.remember(hash);
+        }
+        used
+    }
+
+    fn apply(&mut self, at: Place, out: &mut Emitter) -> bool {
+        let line = at.line;
         match (line.kind.text(), line.subtype.text()) {
             ("assistant", _) if line.message().is_some() => {
                 let agent = self.speaker(at, out);
@@ -49,6 +65,7 @@ impl StreamReader {
                 self.tool_may_end_turn &= line.parent_tool_use_id.id().is_some() || self.is_same_message(agent, line);
                 self.session.assistant(agent, line, Source::Stream, out);
                 self.resolve_announced(out);
+                self.expect_wake(agent, line);
             }
             ("user", _) => return self.user(at, out),
             ("stream_event", _) => return line.event.get().is_some_and(|event| self.partial(at, event, out)),
@@ -61,7 +78,7 @@ impl StreamReader {
             }
             ("system", "init") => self.init(at, out),
             ("system", "task_started") => return self.task_started(at, out),
-            ("system", "task_progress") => return self.task(at, out).is_some(),
+            ("system", "task_progress") => return self.task(at, out).is_some() || self.background_progress(line, out),
             ("system", "task_updated") => return self.task_updated(at, out),
             ("system", "task_notification") => return self.task_notification(at, out),
             ("system", "api_retry") => self.note(at, Note::ApiRetry, notes::retry(line), out),
@@ -78,6 +95,14 @@ impl StreamReader {
             }
         }
         true
+    }
+
+    /// A subagent's message to the main agent or to a sibling can wake the main agent, with no notification.
+    fn expect_wake(&mut self, node: NodeId, line: &Line) {
+        let Some(sender) = self.session.agents.get(&node).filter(|agent| agent.spawn.is_some()) else { return };
+        if let Some(run) = self.session.runs.get_mut(&sender.run) {
+            run.wakes_owed += line.blocks().filter(|block| block.name.text() == "SendMessage").count();
+        }
     }
 
     fn is_same_message(&self, agent: NodeId, line: &Line) -> bool {
@@ -110,6 +135,7 @@ impl StreamReader {
 
     fn init(&mut self, at: Place, out: &mut Emitter) {
         self.session.provider.read_init(at.line);
+        self.version = parse_version(at.line.claude_code_version.text());
         let run = match self.session.turn.filter(|_| self.before_init) {
             Some(run) => run,
             None => self.begin_turn(at, false, out),
@@ -135,11 +161,12 @@ impl StreamReader {
     }
 
     fn begin_turn(&mut self, at: Place, mid_run: bool, out: &mut Emitter) -> NodeId {
+        let monitored = self.unanswered.back().copied().filter(|run| self.has_monitor(*run));
         let session = &mut self.session;
         // Several notifications may each get a turn, though the first turn's model call came after them all.
         let still_owed =
             self.unanswered.back().filter(|run| session.runs.get(run).is_some_and(|run| run.wakes_owed > 0));
-        let woken = session.unread.first().map(|unread| unread.run).or(still_owed.copied());
+        let woken = session.unread.first().map(|unread| unread.run).or(still_owed.copied()).or(monitored);
         let run = woken.unwrap_or_else(|| {
             // Turns do not overlap, so one that is still without its result was killed.
             for killed in std::mem::take(&mut self.unanswered) {
@@ -175,8 +202,12 @@ impl StreamReader {
                 let call = self.session.answered_call(agent, block, out);
                 self.tool_may_end_turn |= line.parent_tool_use_id.id().is_none()
                     && self.session.call(agent, call).is_some_and(Call::may_end_turn);
-                self.check_forwarding(agent, call, block.is_error.is_set(), out);
-                self.session.return_call(agent, call, block, line, out);
+                if !block.is_error.is_set() {
+                    self.check_forwarding(agent, call, out);
+                }
+                if !self.hold_call(agent, call, block, line, out) {
+                    self.session.return_call(agent, call, block, line, out);
+                }
             }
             return true;
         }

@@ -6,14 +6,10 @@ use super::calls::fingerprint;
 use super::line::text_of;
 use super::stream::{Place, StreamReader};
 use super::wording;
-use crate::agents::{Advice, Emitter};
+use crate::agents::Emitter;
 use crate::model::attribute::{Attribute, Name, name};
 use crate::model::content::{Kind, Text};
 use crate::model::event::{Ending, ErrorType, Event, NodeId, Voice};
-
-const TEXT_NOT_FORWARDED: Advice =
-    "subagents' thinking and text are not in this stream; pass `--forward-subagent-text` to claude to trace them";
-const MAX_SHELLS: usize = 64;
 
 /// A `task_started` line, which can come before the line of its call.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,14 +26,6 @@ pub struct Announcement {
     has_prompt: bool,
 }
 
-/// A task that is no subagent. It holds no run open, but its end can wake the main agent.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Shell {
-    id: Name,
-    call_id: Option<Name>,
-    run: NodeId,
-}
-
 impl StreamReader {
     pub(super) fn task_started(&mut self, at: Place, out: &mut Emitter) -> bool {
         let line = at.line;
@@ -47,12 +35,8 @@ impl StreamReader {
         let is_agent =
             line.task_type.get().map_or(delegates || line.subagent_type.is_some(), |kind| kind == "local_agent");
         if !is_agent {
-            let run = call.and_then(|(agent, _)| self.session.agents.get(&agent)).map(|agent| agent.run);
-            if let (Some(id), Some(run)) = (line.task_id.name(), run.or(self.session.turn)) {
-                self.shells.drain(..(self.shells.len() + 1).saturating_sub(MAX_SHELLS));
-                self.shells.push(Shell { id, call_id: line.tool_use_id.name(), run });
-            }
-            return false;
+            self.start_background(line, out);
+            return true;
         }
         let parent = line.parent_task_id.get().and_then(|id| self.session.subagent(id));
         let known_caller = call.map(|(agent, _)| agent).or(parent);
@@ -206,7 +190,10 @@ impl StreamReader {
     }
 
     pub(super) fn task_updated(&mut self, at: Place, out: &mut Emitter) -> bool {
-        let (Some(agent), Some(patch)) = (self.task(at, out), at.line.patch.get()) else { return false };
+        let Some(patch) = at.line.patch.get() else { return false };
+        let Some(agent) = self.task(at, out) else {
+            return self.end_background(at.line, patch.status.text(), patch.error.text(), out);
+        };
         if patch.is_backgrounded.is_set() {
             self.session.send_to_background(agent, out);
         }
@@ -228,10 +215,10 @@ impl StreamReader {
             });
             unnamed.map(|(node, _)| *node)
         };
-        let Some(node) = self.task(at, out).or_else(|| by_call(self)) else {
-            return self.shell_ended(line.task_id.text());
-        };
         let summary = text_of(line.summary);
+        let Some(node) = self.task(at, out).or_else(|| by_call(self)) else {
+            return self.end_background(line, line.status.text(), &summary, out);
+        };
         let cause = line.failure.get().and_then(|failure| failure.message.get()).unwrap_or(&summary);
         let ending = match line.turn_limit {
             Some(_) => out.error(ErrorType::MaxTurns, wording::turn_limit_note(&summary).unwrap_or_default()),
@@ -262,29 +249,6 @@ impl StreamReader {
             self.session.end_subagent(node, out);
         }
         true
-    }
-
-    fn shell_ended(&mut self, id: &str) -> bool {
-        let Some(place) = self.shells.iter().position(|shell| &*shell.id == id) else { return false };
-        let shell = self.shells.remove(place);
-        let in_foreground = shell.call_id.is_some_and(|call| self.session.unclaimed_call(&call).is_some());
-        if !in_foreground {
-            self.session.notify(shell.run);
-        }
-        true
-    }
-
-    /// For the result of a call. By then a subagent that is forwarded has said something.
-    pub(super) fn check_forwarding(&self, caller: NodeId, call: NodeId, failed: bool, out: &mut Emitter) {
-        let Some(call) = self.session.call(caller, call).filter(|call| call.delegates() && !failed) else { return };
-        let subagent = call.subagent.and_then(|subagent| self.session.agents.get(&subagent));
-        let silent = subagent.is_none_or(|agent| {
-            let ran = agent.message.is_some() || agent.told.is_some();
-            ran && !agent.witnessed && agent.own.is_none()
-        });
-        if silent && out.policy.allows(Kind::Text) {
-            out.advise(TEXT_NOT_FORWARDED);
-        }
     }
 }
 

@@ -21,6 +21,14 @@ pub fn is_blocked_prompt(answer: &str) -> bool {
     opening.contains("blocked by hook") || opening.starts_with("Operation stopped by hook")
 }
 
+/// The error of a workflow's agent that was stopped.
+pub fn is_abort(error: &str) -> bool {
+    let error = error.strip_prefix("Error: ").unwrap_or(error);
+    ["Workflow aborted", "The operation was aborted", "Request was aborted", "skipped by user"]
+        .iter()
+        .any(|opening| error.starts_with(opening))
+}
+
 pub fn is_prompt_too_long(error: &str) -> bool {
     error.starts_with("Prompt is too long")
 }

@@ -1,0 +1,40 @@
+//! Notices lines that a stream has twice, as when a log shipper sends a stretch again.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::line::Line;
+
+/// The longest stretch that is noticed. The hashes are saved with the reader, so they must be few.
+const MAX_REMEMBERED: usize = 256;
+const UUID_BYTES: usize = 36;
+
+/// Hashes of the latest lines that were used.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Repeats(VecDeque<u64>);
+
+impl Repeats {
+    /// `None` for a line with no id. Someone may have put one placeholder in all ids, so more than the id counts.
+    pub fn hash(line: &Line) -> Option<u64> {
+        let uuid = line.uuid.get().filter(|uuid| uuid.len() == UUID_BYTES)?;
+        let message = line.message().map(|message| &message.id);
+        let block = line.blocks().next().into_iter().flat_map(|block| [&block.kind, &block.id, &block.tool_use_id]);
+        let fields =
+            [&line.kind, &line.subtype, &line.timestamp, &line.task_id].into_iter().chain(message).chain(block);
+        let parts = fields.map(|field| field.text()).chain([uuid]);
+        Some(parts.fold(0, |hash, part| xxh3_64_with_seed(part.as_bytes(), hash)))
+    }
+
+    pub fn contains(&self, hash: u64) -> bool {
+        self.0.contains(&hash)
+    }
+
+    pub fn remember(&mut self, hash: u64) {
+        if self.0.len() == MAX_REMEMBERED {
+            self.0.pop_front();
+        }
+        self.0.push_back(hash);
+    }
+}
