@@ -11,7 +11,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 use crate::engine::LineCounts;
-use crate::export::lane::Health;
+use crate::export::Health;
 use crate::model::attribute::{Attribute, Name};
 use crate::model::span::{Span, SpanKind};
 use crate::model::time::Time;

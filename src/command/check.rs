@@ -6,8 +6,7 @@ use std::process::ExitCode;
 
 use super::watch;
 use crate::config::{CheckArgs, Environment, UsageError};
-use crate::export::spill::Spill;
-use crate::export::{Courier, Destinations, Reply};
+use crate::export::{DeadLetterFile, Destinations, ExportRuntime, FailureKind};
 use crate::log::{counted, printable};
 use crate::model::content::Policy;
 use crate::runner::{Next, Options, Runner};
@@ -19,11 +18,12 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
     let state = arguments.state.path(environment);
     let input = watch::input(arguments, &state, environment)?;
     let destinations = arguments.delivery.destinations(environment)?;
-    arguments.delivery.packer(&arguments.common, false, environment)?;
+    arguments.delivery.batcher(&arguments.common, false, environment)?;
     // The output file is not opened, since that would create it.
     let output = destinations.output.clone();
     let destinations = Destinations { output: None, ..destinations };
-    let courier = Courier::start(&destinations, Spill::set_aside(&state).into(), false).map_err(UsageError::from)?;
+    let runtime =
+        ExportRuntime::start(&destinations, DeadLetterFile::set_aside(&state), false).map_err(UsageError::from)?;
 
     let say = |topic: &str, finding: &str| writeln!(io::stdout(), "{topic:15}{}", printable(finding));
     let mut sound = true;
@@ -59,6 +59,13 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
             |exists| format!("{}: {}", state.display(), if exists { "ok" } else { "none yet" }),
         ),
     )?;
+    if let Ok(Some(store)) = Store::inspect(&state)
+        && let [first, more @ ..] = &store.damaged_rows().unwrap_or_default()[..]
+    {
+        sound = false;
+        let rows = counted(more.len() as u64 + 1, "damaged row");
+        say("outbox:", &format!("{rows}, from row {first}; such a row is kept, and the others are delivered"))?;
+    }
     if let Some(output) = output {
         let has_folder = output.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir());
         sound &= has_folder;
@@ -68,11 +75,14 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
         )?;
     }
     if let Some(endpoint) = &destinations.endpoint {
-        let reply = courier.try_endpoint();
-        sound &= reply.problem().is_none();
-        let finding = match &reply {
-            Reply::Transient { why, .. } => format!("{why}. Start a receiver there, or name another with --endpoint"),
-            reply => reply.problem().unwrap_or("ok").to_owned(),
+        let reply = runtime.try_endpoint();
+        sound &= reply.is_ok();
+        let finding = match reply {
+            Ok(()) => "ok".to_owned(),
+            Err(failure) if matches!(failure.kind, FailureKind::Transient { .. } | FailureKind::TimedOut) => {
+                format!("{}. Start a receiver there, or name another with --endpoint", failure.why)
+            }
+            Err(failure) => failure.why,
         };
         say("endpoint:", &format!("{}: {finding}", endpoint.shown()))?;
     }

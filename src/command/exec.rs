@@ -19,13 +19,11 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Cause;
 
+use super::export_job::{ExportJob, SUBAGENT_FAILED};
 use super::oneshot::Reading;
-use super::shipment::{SUBAGENT_FAILED, Shipment};
 use crate::agents::{self, Launch};
 use crate::config::{Environment, ExecArgs, Input, UsageError};
-use crate::export::Destinations;
-use crate::export::direct::Overflow;
-use crate::export::spill::Spill;
+use crate::export::{DeadLetterFile, Destinations, Overflow};
 use crate::runner::{Flow, PipeInput};
 use crate::source::{Roots, pipe};
 
@@ -39,9 +37,9 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
     }
     // What an earlier command printed cannot be read again, so its spans are not replaced.
     let destinations = Destinations { append: true, ..delivery.destinations(environment)? };
-    let packer = delivery.packer(common, true, environment)?;
-    let spill = Spill::undelivered(&arguments.state.path(environment));
-    let mut shipment = Shipment::new(&destinations, packer, spill, Overflow::Keep, None)?;
+    let batcher = delivery.batcher(common, true, environment)?;
+    let dead_letters = DeadLetterFile::undelivered(&arguments.state.path(environment));
+    let mut job = ExportJob::new(&destinations, batcher, dead_letters, Overflow::Keep, None)?;
     let mut reading =
         Reading::new(Input { paths: Vec::new(), roots: Roots::default(), options: common.options(environment)? })?;
 
@@ -68,9 +66,9 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
     let supervisor = thread::spawn(move || supervise(child, signals, &stop));
 
     reading.runner.set_pipe(PipeInput::new(Path::new("the command's output"), None, chunks));
-    let traced = reading.run(|finished, flow| shipment.take(finished, flow)).and_then(|()| {
+    let traced = reading.run(|finished, flow| job.take(finished, flow)).and_then(|()| {
         reading.runner.expect_no_more();
-        reading.run(|finished, _| shipment.take(finished, Flow::Paused))
+        reading.run(|finished, _| job.take(finished, Flow::Paused))
     });
     let input = reading.runner.take_pipe();
     let has_events = input.as_ref().is_some_and(|input| input.decoder.format.is_some());
@@ -84,8 +82,8 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
     if !has_events && !is_a_question(program_arguments) {
         tracing::warn!("the command printed no agent events, so nothing was traced{}", missing_flags(command));
     }
-    let subagent_failed = arguments.fail_on_subagent_error && shipment.failed_subagents > 0;
-    for line in shipment.finish(Some(Instant::now() + DELIVERY_TIME)).summary {
+    let subagent_failed = arguments.fail_on_subagent_error && job.failed_subagents > 0;
+    for line in job.finish(Some(Instant::now() + DELIVERY_TIME))?.summary {
         tracing::info!("{line}");
     }
     Ok(match status.success() {

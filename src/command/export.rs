@@ -1,19 +1,17 @@
 //! `tailspan export`: reads to the end, delivers, and says what it did.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use super::export_job::{ExportJob, SUBAGENT_FAILED};
 use super::oneshot::Reading;
 use super::overlap;
-use super::shipment::{SUBAGENT_FAILED, Shipment};
 use crate::config::{Environment, ExportArgs, LogFormat, UsageError};
-use crate::export::Destinations;
-use crate::export::direct::Overflow;
-use crate::export::spill::Spill;
+use crate::export::{DeadLetterFile, Destinations, Overflow};
 use crate::log::printable;
 use crate::source::pipe;
 
@@ -21,45 +19,22 @@ pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<
     let ExportArgs { paths, delivery, common, .. } = arguments;
     let output = delivery.output.as_deref();
     check_streams(arguments, output)?;
-    let input = arguments.selection.input(paths, output.as_slice(), common, environment)?;
-    let named_format = input.options.format;
-    // A mistyped path must not cost the output of an earlier export.
-    let append = input.roots.missing().count() == paths.len();
-    let mut reading = Reading::new(input)?;
-    let overflow = if reading.has_pipes() { Overflow::WaitOrKeep } else { Overflow::Wait };
-    let destinations = Destinations { append, ..delivery.destinations(environment)? };
-    let packer = delivery.packer(common, true, environment)?;
-    let spill = Spill::undelivered(&arguments.state.path(environment));
-    let mut shipment = Shipment::new(&destinations, packer, spill, overflow, arguments.run.clone())?;
-    if reading.has_pipes() {
-        // Ctrl-C reaches the agent too, and its last lines are worth waiting for. A second signal is final.
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register_conditional_default(signal, reading.stop.clone())?;
-            signal_hook::flag::register(signal, reading.stop.clone())?;
-        }
+    let (alert_files, paths): (Vec<PathBuf>, Vec<PathBuf>) =
+        paths.iter().cloned().partition(|path| DeadLetterFile::holds_alerts(path));
+    if let Some(path) = alert_files.first().filter(|_| !delivery.has_webhook()) {
+        return Err(
+            UsageError(format!("{} holds alerts; name their webhook with --alert-webhook", path.display())).into()
+        );
     }
-
-    let tee = arguments.tee.then(|| pipe::Tee::new(pipe::OnClosedOutput::ReadOn)).transpose()?;
-    let mut owes_warning = common.filters_content();
-    let mut all_read = reading.read_all(tee, |finished, flow| {
-        if !finished.requests.is_empty() && std::mem::take(&mut owes_warning) {
-            tracing::warn!("OTLP input is sent on unchanged; --content and --redact apply only to agents' own events");
-        }
-        shipment.take(finished, flow)
-    })?;
-    reading.stop.store(true, Ordering::Relaxed);
-    if all_read && shipment.spans == 0 {
-        all_read = false;
-        match (&arguments.run, named_format) {
-            (Some(id), _) => tracing::error!("no run's trace id starts with {id}; `tailspan show` lists the runs"),
-            (None, Some(format)) => {
-                tracing::error!("no agent events: the input has no run in {}; leave out --format", format.name)
-            }
-            (None, None) => tracing::error!("no agent events: the input has only bookkeeping lines, and no run"),
-        }
+    let (mut job, mut all_read) = match &paths[..] {
+        [] => (start_job(arguments, Overflow::Wait, true, environment)?, true),
+        paths => read(arguments, paths, environment)?,
+    };
+    for path in &alert_files {
+        all_read &= job.resend_alerts(path)?;
     }
-    let subagent_failed = arguments.fail_on_subagent_error && shipment.failed_subagents > 0;
-    let report = shipment.finish(None);
+    let subagent_failed = arguments.fail_on_subagent_error && job.failed_subagents > 0;
+    let report = job.finish(None)?;
     let stdout_is_taken = arguments.tee || output == Some(Path::new("-"));
     // The exit code is about the spans, whether or not anyone reads the summary.
     for line in report.summary {
@@ -74,6 +49,58 @@ pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<
         (true, true) => SUBAGENT_FAILED.into(),
         (true, false) => ExitCode::SUCCESS,
     })
+}
+
+fn start_job(
+    arguments: &ExportArgs,
+    overflow: Overflow,
+    append: bool,
+    environment: &Environment,
+) -> Result<ExportJob, UsageError> {
+    let destinations = Destinations { append, ..arguments.delivery.destinations(environment)? };
+    let batcher = arguments.delivery.batcher(&arguments.common, true, environment)?;
+    let dead_letters = DeadLetterFile::undelivered(&arguments.state.path(environment));
+    ExportJob::new(&destinations, batcher, dead_letters, overflow, arguments.run.clone())
+}
+
+/// Gives the job with the spans of `paths` in it, and whether all of them were read.
+fn read(arguments: &ExportArgs, paths: &[PathBuf], environment: &Environment) -> anyhow::Result<(ExportJob, bool)> {
+    let (common, output) = (&arguments.common, arguments.delivery.output.as_deref());
+    let input = arguments.selection.input(paths, output.as_slice(), common, environment)?;
+    let named_format = input.options.format;
+    // A mistyped path must not cost the output of an earlier export.
+    let append = input.roots.missing().count() == paths.len();
+    let mut reading = Reading::new(input)?;
+    let overflow = if reading.has_pipes() { Overflow::WaitOrKeep } else { Overflow::Wait };
+    let mut job = start_job(arguments, overflow, append, environment)?;
+    if reading.has_pipes() {
+        // Ctrl-C reaches the agent too, and its last lines are worth waiting for. A second signal is final.
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_conditional_default(signal, reading.stop.clone())?;
+            signal_hook::flag::register(signal, reading.stop.clone())?;
+        }
+    }
+
+    let tee = arguments.tee.then(|| pipe::Tee::new(pipe::OnClosedOutput::ReadOn)).transpose()?;
+    let mut owes_warning = common.filters_content();
+    let mut all_read = reading.read_all(tee, |finished, flow| {
+        if !finished.requests.is_empty() && std::mem::take(&mut owes_warning) {
+            tracing::warn!("OTLP input is sent on unchanged; --content and --redact apply only to agents' own events");
+        }
+        job.take(finished, flow)
+    })?;
+    reading.stop.store(true, Ordering::Relaxed);
+    if all_read && job.spans == 0 {
+        all_read = false;
+        match (&arguments.run, named_format) {
+            (Some(id), _) => tracing::error!("no run's trace id starts with {id}; `tailspan show` lists the runs"),
+            (None, Some(format)) => {
+                tracing::error!("no agent events: the input has no run in {}; leave out --format", format.name)
+            }
+            (None, None) => tracing::error!("no agent events: the input has only bookkeeping lines, and no run"),
+        }
+    }
+    Ok((job, all_read))
 }
 
 fn check_streams(arguments: &ExportArgs, output: Option<&Path>) -> Result<(), UsageError> {

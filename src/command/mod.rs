@@ -3,9 +3,9 @@
 mod check;
 mod exec;
 mod export;
+mod export_job;
 mod oneshot;
 mod overlap;
-mod shipment;
 mod show;
 mod status;
 mod watch;

@@ -9,12 +9,10 @@ use anyhow::Context;
 use serde::Serialize;
 
 use crate::config::{Environment, StatusArgs};
-use crate::export::LaneName;
-use crate::export::durable::{LAST_ERROR, LAST_ERROR_TIME};
-use crate::export::spill::Spill;
+use crate::export::{DeadLetterFile, ExporterKind, Signal};
 use crate::log::{counted, printable, shell_word};
 use crate::source::Role;
-use crate::store::{self, Store};
+use crate::store::{self, LAST_ERROR, LAST_ERROR_TIME, Store};
 
 const MAX_FILES_LISTED: usize = 10;
 
@@ -30,6 +28,7 @@ struct Status {
     outbox_bytes: u64,
     outbox_alerts: u64,
     set_aside_spans: u64,
+    set_aside_alerts: u64,
     undelivered_files: u64,
     last_error: Option<String>,
     last_error_time: Option<String>,
@@ -45,14 +44,14 @@ struct FileStatus {
 
 pub fn run(arguments: &StatusArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
     let folder = arguments.state.path(environment);
-    let set_aside = Spill::set_aside(&folder);
+    let set_aside = DeadLetterFile::set_aside(&folder);
     let mut status = Status {
         state_dir: folder.display().to_string(),
         running: store::is_in_use(&folder),
-        // Each line holds one span.
-        set_aside_spans: File::open(set_aside.path())
-            .map_or(0, |file| BufReader::new(file).split(b'\n').map_while(Result::ok).count() as u64),
-        undelivered_files: fs::read_dir(Spill::undelivered_folder(&folder)).map_or(0, |files| files.count() as u64),
+        set_aside_spans: count_lines(&set_aside.path(Signal::Spans)),
+        set_aside_alerts: count_lines(&set_aside.path(Signal::Alerts)),
+        undelivered_files: fs::read_dir(DeadLetterFile::undelivered_folder(&folder))
+            .map_or(0, |files| files.count() as u64),
         ..Status::default()
     };
     match Store::inspect(&folder)? {
@@ -66,10 +65,15 @@ pub fn run(arguments: &StatusArgs, environment: &Environment) -> anyhow::Result<
     let text = if arguments.json {
         serde_json::to_string_pretty(&status)?
     } else {
-        status.lines(set_aside.path(), Spill::undelivered_folder(&folder)).join("\n")
+        status.lines(&set_aside, DeadLetterFile::undelivered_folder(&folder)).join("\n")
     };
     writeln!(io::stdout(), "{text}")?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Each line of a set-aside file holds one span or alert.
+fn count_lines(path: &Path) -> u64 {
+    File::open(path).map_or(0, |file| BufReader::new(file).split(b'\n').map_while(Result::ok).count() as u64)
 }
 
 impl Status {
@@ -91,15 +95,14 @@ impl Status {
             self.open_runs += conversation.tree.open_runs().max(usize::from(conversation.is_waiting_for_time()));
             self.open_subagents += conversation.tree.open_subagents().count();
         }
-        let (endpoint, output) =
-            (store.backlog(LaneName::Endpoint.as_str())?, store.backlog(LaneName::Output.as_str())?);
+        let (endpoint, output) = (store.backlog(ExporterKind::Endpoint)?, store.backlog(ExporterKind::Output)?);
         (self.outbox_spans, self.outbox_bytes) = (endpoint.0.max(output.0), endpoint.1 + output.1);
-        self.outbox_alerts = store.backlog(LaneName::Webhook.as_str())?.0;
+        self.outbox_alerts = store.backlog(ExporterKind::Webhook)?.0;
         (self.last_error, self.last_error_time) = (store.note(LAST_ERROR)?, store.note(LAST_ERROR_TIME)?);
         Ok(())
     }
 
-    fn lines(&self, set_aside: &Path, undelivered: PathBuf) -> Vec<String> {
+    fn lines(&self, set_aside: &DeadLetterFile, undelivered: PathBuf) -> Vec<String> {
         let resend = |count: u64, files: String| {
             if count > 0 { format!("; to send: tailspan export {files}") } else { String::new() }
         };
@@ -141,8 +144,14 @@ impl Status {
             format!(
                 "set aside:    {}{}",
                 counted(self.set_aside_spans, "span"),
-                resend(self.set_aside_spans, shell_word(set_aside))
+                resend(self.set_aside_spans, shell_word(&set_aside.path(Signal::Spans)))
             ),
+        ]);
+        lines.extend((self.set_aside_alerts > 0).then(|| {
+            let files = shell_word(&set_aside.path(Signal::Alerts)) + " --alert-webhook URL";
+            format!("              {}{}", counted(self.set_aside_alerts, "alert"), resend(self.set_aside_alerts, files))
+        }));
+        lines.extend([
             format!(
                 "left by exec: {}{}",
                 counted(self.undelivered_files, "file"),

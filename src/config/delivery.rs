@@ -17,12 +17,17 @@ use super::layers::pairs;
 use super::{Environment, UsageError};
 use crate::export::alert::{AlertKind, TraceUrl};
 use crate::export::otlp::{Endpoint, Envelope, Parent, Protocol};
-use crate::export::{Destinations, Packer, Tls};
+use crate::export::{Batcher, Destinations, Filter, Tls};
 
 const TRACES_PATH: &str = "/v1/traces";
 const DEFAULT_TIMEOUT: Duration = otlp::OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT;
+const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 impl Delivery {
+    pub fn has_webhook(&self) -> bool {
+        self.alert_webhook.is_some()
+    }
+
     pub fn destinations(&self, environment: &Environment) -> Result<Destinations, UsageError> {
         let endpoint =
             (self.endpoint.is_some() || self.output.is_none()).then(|| self.endpoint(environment)).transpose()?;
@@ -36,14 +41,17 @@ impl Delivery {
             output: self.output.clone(),
             append: false,
             webhook: webhook.transpose()?.map(|url| (url, self.alert_format)),
+            filter: Filter { content: None, max_value_chars: max_value_chars(environment) },
         })
     }
 
     /// A daemon is not `nested`: under `TRACEPARENT`, all its runs would be one trace.
-    pub fn packer(&self, common: &Common, nested: bool, environment: &Environment) -> Result<Packer, UsageError> {
-        if self.trace_url.as_ref().is_some_and(|template| !template.contains("{trace_id}")) {
+    pub fn batcher(&self, common: &Common, nested: bool, environment: &Environment) -> Result<Batcher, UsageError> {
+        // Alertmanager refuses an alert whose link has no scheme.
+        let is_link = |template: &String| template.contains("{trace_id}") && template.contains("://");
+        if !self.trace_url.as_ref().is_none_or(is_link) {
             return Err(UsageError(
-                "--trace-url needs {trace_id} in it, as in http://localhost:16686/trace/{trace_id}".into(),
+                "--trace-url needs {trace_id} in it and a scheme before it, as in http://localhost:16686/trace/{trace_id}".into(),
             ));
         }
         let standard = environment.get("OTEL_RESOURCE_ATTRIBUTES").map(pairs).unwrap_or_default();
@@ -69,7 +77,7 @@ impl Delivery {
             (Some(_), []) => AlertKind::value_variants(),
             (Some(_), chosen) => chosen,
         };
-        Ok(Packer::new(envelope, TraceUrl(self.trace_url.clone()), alert_on.to_vec()))
+        Ok(Batcher::new(envelope, TraceUrl(self.trace_url.clone()), alert_on.to_vec()))
     }
 
     fn endpoint(&self, environment: &Environment) -> Result<Endpoint, UsageError> {
@@ -96,11 +104,10 @@ impl Delivery {
             url: self.url(environment)?,
             protocol: self.protocol,
             headers,
-            timeout: self
-                .timeout
-                .filter(|timeout| !timeout.is_zero())
-                .unwrap_or(DEFAULT_TIMEOUT)
-                .min(Duration::from_secs(3600)),
+            // Zero means no limit.
+            timeout: self.timeout.map_or(DEFAULT_TIMEOUT, |timeout| {
+                if timeout.is_zero() { NO_TIMEOUT } else { timeout.min(NO_TIMEOUT) }
+            }),
             gzip: self.compression == Compression::Gzip,
             tls: Tls { authority: pem(&self.certificate)?, identity },
         })
@@ -135,6 +142,13 @@ impl Delivery {
     }
 }
 
+fn max_value_chars(environment: &Environment) -> Option<usize> {
+    ["OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"].into_iter().find_map(|name| {
+        let limit = environment.get(name)?.trim().parse();
+        limit.inspect_err(|_| tracing::warn!("{name} is not a whole number, and is ignored")).ok()
+    })
+}
+
 fn web_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host())
 }
@@ -161,5 +175,6 @@ fn parent(environment: &Environment) -> Option<Parent> {
         trace: u128::from_be_bytes(context.trace_id().to_bytes()),
         span: u64::from_be_bytes(context.span_id().to_bytes()),
         state: context.trace_state().header(),
+        sampled: context.is_sampled(),
     })
 }

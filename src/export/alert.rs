@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::filter::narrow_cause;
 use super::otlp::Envelope;
 use crate::model::attribute::Attribute;
+use crate::model::content::{Kind, Policy};
 use crate::model::event::Ending;
 use crate::model::span::Span;
 
@@ -69,34 +71,48 @@ impl Alert {
     pub fn new(kind: AlertKind, span: &Span, envelope: &Envelope, url: &TraceUrl) -> Self {
         let trace = envelope.trace_of(span.trace);
         let description = span.attributes.text(Attribute::Description).or(span.summary());
-        let (error, trace_url) = (span.ending.cause().unwrap_or_default(), url.link(trace, span.id));
-        let resource: BTreeMap<String, String> = envelope.resource_of(&span.service).into_iter().collect();
-
-        let mut text = match kind {
-            AlertKind::SubagentError => format!("Subagent {} failed", harmless(&span.subject)),
-            AlertKind::RunError => format!("Run of {} failed", harmless(&span.subject)),
-            AlertKind::Incomplete => format!("Run of {} was cut off", harmless(&span.subject)),
-        };
-        let place = ["k8s.job.name", "k8s.pod.name", "service.name"].iter().find_map(|key| resource.get(*key));
-        text.extend(place.filter(|place| **place != *span.service).map(|place| format!(" in {}", harmless(place))));
-        text.extend(description.map(|description| format!(" ({})", harmless(description))));
-        text.extend([": ".to_owned(), harmless(error)]);
-        text.extend(trace_url.as_ref().map(|url| format!(" {url}")));
-        Self {
+        let mut alert = Self {
             id: format!("{trace:032x}-{:016x}", span.id),
             kind,
-            text,
+            text: String::new(),
             agent_type: span.subject.to_string(),
             description: description.map(Into::into),
             outcome: span.ending.outcome().into(),
-            error: error.into(),
+            error: span.ending.cause().unwrap_or_default().into(),
             error_type: span.ending.error_type().unwrap_or_default().into(),
             tool_call_id: span.call_id.as_deref().map(Into::into),
             conversation_id: span.conversation.to_string(),
             trace_id: format!("{trace:032x}"),
             span_id: format!("{:016x}", span.id),
-            trace_url,
-            resource,
+            trace_url: url.link(trace, span.id),
+            resource: envelope.resource_of(&span.service).into_iter().collect(),
+        };
+        alert.text = alert.sentence(&span.service);
+        alert
+    }
+
+    /// `service` is the default service name, which says nothing about whose run it is.
+    fn sentence(&self, service: &str) -> String {
+        let agent = harmless(&self.agent_type);
+        let mut text = match self.kind {
+            AlertKind::SubagentError => format!("Subagent {agent} failed"),
+            AlertKind::RunError => format!("Run of {agent} failed"),
+            AlertKind::Incomplete => format!("Run of {agent} was cut off"),
+        };
+        let place = ["k8s.job.name", "k8s.pod.name", "service.name"].iter().find_map(|key| self.resource.get(*key));
+        text.extend(place.filter(|place| *place != service).map(|place| format!(" in {}", harmless(place))));
+        text.extend(self.description.as_ref().map(|description| format!(" ({})", harmless(description))));
+        text.extend([": ".to_owned(), harmless(&self.error)]);
+        text.extend(self.trace_url.as_ref().map(|url| format!(" {url}")));
+        text
+    }
+
+    /// Removes what `policy` does not allow from an alert that was saved under a wider one.
+    pub(super) fn narrow(&mut self, policy: &Policy) {
+        let error = narrow_cause(&self.error, &self.error_type, policy);
+        if self.description.take_if(|_| !policy.allows(Kind::Prompts)).is_some() || error != self.error {
+            self.error = error;
+            self.text = self.sentence("");
         }
     }
 

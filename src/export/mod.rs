@@ -1,21 +1,31 @@
-//! Where finished spans go: OTLP, a file, alerts, metrics and the terminal.
+//! Delivers finished spans and alerts.
+//!
+//! The [`Batcher`] groups spans and raises alerts. The [`SendQueue`] keeps both in an [`Outbox`] until the
+//! [`Exporter`] of each destination, running on the [`ExportRuntime`], has delivered them.
 
 pub mod admin;
 pub mod alert;
-mod cargo;
-mod courier;
-pub mod direct;
-pub mod durable;
+mod batcher;
+mod dead_letter;
+mod exporter;
+mod filter;
 mod http;
-pub mod lane;
+mod item;
+mod memory;
 pub mod otlp;
+mod queue;
 mod reply;
-pub mod spill;
+mod runtime;
 mod webhook;
 
-pub use cargo::Packer;
-pub use courier::{Courier, Destinations};
+pub use batcher::Batcher;
+pub use dead_letter::DeadLetterFile;
+pub use exporter::{Exporter, ExporterKind, Health};
+pub use filter::Filter;
 pub use http::Tls;
-pub use lane::LaneName;
-pub use reply::Reply;
+pub use item::{ExportItem, Signal};
+pub use memory::{MemoryOutbox, Overflow, Receipt};
+pub use queue::{Outbox, QueuedBatch, SendQueue};
+pub use reply::FailureKind;
+pub use runtime::{Destinations, ExportRuntime};
 pub use webhook::AlertFormat;

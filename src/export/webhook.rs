@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::alert::Alert;
 use super::http::{Poster, Tls};
-use super::reply::Reply;
+use super::reply::{Accepted, FailureKind, Reply};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -38,9 +38,14 @@ impl Webhook {
         Ok(Self { poster, format, next_post: Instant::now().into(), hurried: false.into() })
     }
 
-    /// Stops pacing, for when what is not posted soon may never be.
-    pub fn hurry(&self) {
-        self.hurried.store(true, Ordering::Relaxed);
+    /// For when the process is about to end. With `has_deadline`, what is not posted soon may never be.
+    pub fn hurry(&self, has_deadline: bool) {
+        self.hurried.store(has_deadline, Ordering::Relaxed);
+    }
+
+    /// How many alerts the next post can take.
+    pub fn capacity(&self) -> usize {
+        1
     }
 
     /// The least time between two posts. A chat that wants more says so with `Retry-After`.
@@ -48,7 +53,8 @@ impl Webhook {
         Duration::from_millis(if self.format == AlertFormat::Json { 100 } else { 10 })
     }
 
-    pub async fn send(&self, alert: &Alert) -> Reply {
+    pub async fn send(&self, alerts: &[Alert]) -> Reply {
+        let alert = &alerts[0];
         let mut next_post = self.next_post.lock().await;
         if !self.hurried.load(Ordering::Relaxed) {
             sleep_until(*next_post).await;
@@ -59,12 +65,12 @@ impl Webhook {
             AlertFormat::Alertmanager => serde_json::to_vec(&alert.for_alertmanager()),
         };
         let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        match self.poster.post(headers, body.unwrap_or_default().into()).await {
-            Ok(answer) if answer.status.is_success() => Reply::Accepted,
-            Ok(answer) if answer.status.as_u16() == 500 => Reply::transient(format!("HTTP {}", answer.status)),
-            // The body is left out, since an error page may repeat the secret path.
-            Ok(answer) => answer.failure(""),
-            Err(reply) => reply,
+        let answer = self.poster.post(headers, body.unwrap_or_default().into()).await?;
+        // The body is left out, since an error page may repeat the secret path.
+        match answer.failure("") {
+            _ if answer.status.is_success() => Ok(Accepted::default()),
+            failure if failure.kind == FailureKind::Unexplained => Err(FailureKind::TRANSIENT.because(failure.why)),
+            failure => Err(failure),
         }
     }
 }

@@ -13,8 +13,8 @@ use std::time::Duration;
 use anyhow::Context;
 use rusqlite::{Connection, OptionalExtension, Transaction, params};
 
-pub use open::{create_private_folder, is_in_use, own_files};
-pub use outbox::Outgoing;
+pub use open::{is_in_use, own_files};
+pub use outbox::{LAST_ERROR, LAST_ERROR_TIME, Outgoing};
 
 use crate::engine::{Archive, Conversation, Key};
 use crate::model::event::NodeId;

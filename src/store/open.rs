@@ -30,7 +30,7 @@ const SCHEMA: &str = "
     CREATE INDEX outbox_by_lane ON outbox (lane);
 ";
 
-pub fn create_private_folder(folder: &Path) -> io::Result<()> {
+fn create_private_folder(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 

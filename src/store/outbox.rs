@@ -1,17 +1,50 @@
-//! What has been read and not yet delivered, in one queue for each lane.
+//! The daemon's outbox, in SQLite: nothing is sent before it is saved, or deleted before it is acknowledged.
 
-use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
 
-use rusqlite::{Connection, Transaction, params};
+use rusqlite::{Connection, OptionalExtension, Transaction, params};
 
 use super::Store;
+use crate::export::{Batcher, ExportItem, ExportRuntime, ExporterKind, Outbox, QueuedBatch, SendQueue, Signal};
+use crate::model::time::Time;
+
+/// The names of the notes that `tailspan status` shows.
+pub const LAST_ERROR: &str = "last_error";
+pub const LAST_ERROR_TIME: &str = "last_error_time";
+
+/// The value of the `lane` column.
+fn lane(kind: ExporterKind) -> &'static str {
+    match kind {
+        ExporterKind::Endpoint => "endpoint",
+        ExporterKind::Output => "output",
+        ExporterKind::Webhook => "webhook",
+    }
+}
+
+fn encode_row(item: &ExportItem) -> anyhow::Result<Vec<u8>> {
+    Ok(match item {
+        ExportItem::Batch(batch) => postcard::to_stdvec(batch)?,
+        ExportItem::Alert(alert) => serde_json::to_vec(alert)?,
+        ExportItem::Request(_) => anyhow::bail!("the daemon does not forward OTLP"),
+    })
+}
+
+/// A batch's spans stay packed. [`ExportItem::payload`] decodes them, on the sending thread.
+fn decode_row(signal: Signal, row: &[u8]) -> anyhow::Result<ExportItem> {
+    Ok(match signal {
+        Signal::Spans => ExportItem::Batch(postcard::from_bytes(row)?),
+        Signal::Alerts => ExportItem::Alert(serde_json::from_slice(row)?),
+    })
+}
 
 /// The changes to the outbox that the next commit makes.
 #[derive(Debug, Default)]
 pub struct Outgoing {
-    /// A lane, a number of spans or alerts, and their encoding.
-    pub added: Vec<(&'static str, usize, Vec<u8>)>,
-    pub delivered: Vec<(&'static str, RangeInclusive<i64>)>,
+    /// An exporter, a number of spans or alerts, and their encoding.
+    added: Vec<(ExporterKind, u64, Vec<u8>)>,
+    /// The ids of rows.
+    pub delivered: Vec<i64>,
     /// Named values for `tailspan status` and for the next start.
     pub notes: Vec<(&'static str, String)>,
 }
@@ -24,10 +57,10 @@ impl Outgoing {
     pub(super) fn apply(&self, transaction: &Transaction) -> rusqlite::Result<()> {
         // Deleting first frees pages for what is added, which matters on a full disk.
         delete(transaction, &self.delivered)?;
-        for (lane, count, cargo) in &self.added {
+        for (kind, count, row) in &self.added {
             transaction
                 .prepare_cached("INSERT INTO outbox (lane, count, cargo) VALUES (?, ?, ?)")?
-                .execute(params![lane, *count as i64, cargo])?;
+                .execute(params![lane(*kind), count.cast_signed(), row])?;
         }
         for (name, value) in &self.notes {
             transaction.prepare_cached("REPLACE INTO notes VALUES (?, ?)")?.execute(params![name, value])?;
@@ -36,51 +69,103 @@ impl Outgoing {
     }
 }
 
-fn delete(connection: &Connection, delivered: &[(&str, RangeInclusive<i64>)]) -> rusqlite::Result<()> {
-    for (lane, rows) in delivered {
-        connection.prepare_cached("DELETE FROM outbox WHERE lane = ? AND id BETWEEN ? AND ?")?.execute(params![
-            lane,
-            rows.start(),
-            rows.end()
-        ])?;
-    }
-    Ok(())
+fn delete(connection: &Connection, ids: &[i64]) -> rusqlite::Result<()> {
+    ids.iter().try_for_each(|id| connection.prepare_cached("DELETE FROM outbox WHERE id = ?")?.execute([id]).map(drop))
 }
 
-#[derive(Debug)]
-pub struct Row {
-    pub id: i64,
-    pub count: u64,
-    pub cargo: Vec<u8>,
+impl Outbox for Outgoing {
+    type Storage = Store;
+
+    fn push(&mut self, to: ExporterKind, item: &Arc<ExportItem>, _: u64) -> anyhow::Result<u64> {
+        let row = encode_row(item)?;
+        let bytes = row.len() as u64;
+        self.added.push((to, item.count(), row));
+        Ok(bytes)
+    }
+
+    fn next(&self, store: &Store, to: ExporterKind, after: i64) -> anyhow::Result<Option<QueuedBatch>> {
+        store.next_row(to, after)
+    }
+
+    fn acknowledge(&mut self, _: ExporterKind, id: i64) {
+        self.delivered.push(id);
+    }
+}
+
+impl SendQueue<Outgoing> {
+    /// Goes on with what is in the store's outbox. `wake` is as for [`SendQueue::new`].
+    pub fn open(
+        runtime: ExportRuntime,
+        batcher: Batcher,
+        store: &Store,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> anyhow::Result<Self> {
+        use ExporterKind::{Endpoint, Output};
+        // Spans that waited for a destination that is no longer set go to the one that is.
+        for (from, to) in [(Endpoint, Output), (Output, Endpoint)] {
+            if runtime.exporter(from).is_none() && runtime.exporter(to).is_some() && store.backlog(from)?.0 > 0 {
+                store.connection.execute("UPDATE outbox SET lane = ? WHERE lane = ?", [lane(to), lane(from)])?;
+            }
+        }
+        let mut queue = Self::new(runtime, batcher, Outgoing::default(), wake);
+        for kind in ExporterKind::ALL {
+            let (count, bytes) = store.backlog(kind)?;
+            queue.restore(kind, count, bytes);
+        }
+        Ok(queue)
+    }
+
+    /// Puts all that the batcher has, and what has been delivered, into the next commit.
+    /// Reset `outbox` once that commit has succeeded.
+    pub fn stage(&mut self) -> anyhow::Result<()> {
+        self.batcher.flush();
+        self.push_ready()?;
+        self.acknowledge(Duration::ZERO);
+        for exporter in &self.runtime.exporters {
+            if let Some(error) = exporter.health().take_new_error() {
+                let time = format!("{:.0}", Time::now().timestamp());
+                self.outbox.notes.retain(|(name, _)| ![LAST_ERROR, LAST_ERROR_TIME].contains(name));
+                self.outbox.notes.extend([(LAST_ERROR, error), (LAST_ERROR_TIME, time)]);
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Store {
-    /// The lane's first row after `id`.
-    pub fn next_row(&self, lane: &str, id: i64) -> anyhow::Result<Option<Row>> {
-        let mut statement = self
-            .connection
-            .prepare_cached("SELECT id, count, cargo FROM outbox WHERE lane = ? AND id > ? ORDER BY id LIMIT 1")?;
-        let mut rows = statement.query_map(params![lane, id], |row| {
-            Ok(Row { id: row.get(0)?, count: row.get::<_, i64>(1)?.cast_unsigned(), cargo: row.get(2)? })
-        })?;
-        Ok(rows.next().transpose()?)
+    fn next_row(&self, kind: ExporterKind, after: i64) -> anyhow::Result<Option<QueuedBatch>> {
+        let query = "SELECT id, count, CAST(cargo AS BLOB) FROM outbox WHERE lane = ? AND id > ? ORDER BY id LIMIT 1";
+        let row = self.connection.prepare_cached(query)?.query_row(params![lane(kind), after], |row| {
+            let (count, bytes) = (row.get::<_, i64>(1)?.cast_unsigned(), row.get_ref(2)?.as_blob().unwrap_or_default());
+            let item = decode_row(kind.signal(), bytes).map(Arc::new);
+            Ok(QueuedBatch { id: row.get(0)?, count, bytes: bytes.len() as u64, item })
+        });
+        Ok(row.optional()?)
     }
 
-    /// How many spans or alerts a lane holds, and how many bytes.
-    pub fn backlog(&self, lane: &str) -> anyhow::Result<(u64, u64)> {
-        let query = "SELECT coalesce(sum(count), 0), coalesce(sum(length(cargo)), 0) FROM outbox WHERE lane = ?";
+    /// How many spans or alerts wait for an exporter, and how many bytes.
+    pub fn backlog(&self, kind: ExporterKind) -> anyhow::Result<(u64, u64)> {
+        let query = "SELECT coalesce(sum(count), 0), coalesce(sum(octet_length(cargo)), 0) FROM outbox WHERE lane = ?";
         let (count, bytes): (i64, i64) =
-            self.connection.query_row(query, [lane], |row| Ok((row.get(0)?, row.get(1)?)))?;
+            self.connection.query_row(query, [lane(kind)], |row| Ok((row.get(0)?, row.get(1)?)))?;
         Ok((count.cast_unsigned(), bytes.cast_unsigned()))
     }
 
-    /// Deletes delivered rows outside a checkpoint.
-    pub fn forget(&self, delivered: &[(&str, RangeInclusive<i64>)]) -> anyhow::Result<()> {
-        Ok(delete(&self.connection, delivered)?)
+    /// Decodes the whole outbox, and gives the ids of the rows for which that fails.
+    pub fn damaged_rows(&self) -> anyhow::Result<Vec<i64>> {
+        let mut damaged = Vec::new();
+        for kind in ExporterKind::ALL {
+            let mut after = 0;
+            while let Some(row) = self.next_row(kind, after)? {
+                after = row.id;
+                damaged.extend(row.item.and_then(|item| item.payload()).is_err().then_some(row.id));
+            }
+        }
+        Ok(damaged)
     }
 
-    pub fn move_lane(&self, from: &str, to: &str) -> anyhow::Result<()> {
-        self.connection.execute("UPDATE outbox SET lane = ? WHERE lane = ?", [to, from])?;
-        Ok(())
+    /// Deletes delivered rows outside a checkpoint.
+    pub fn forget(&self, delivered: &[i64]) -> anyhow::Result<()> {
+        Ok(delete(&self.connection, delivered)?)
     }
 }

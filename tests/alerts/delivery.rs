@@ -157,7 +157,13 @@ fn an_alert_that_is_refused_does_not_block_the_next() {
     daemon.wait_for("alerts_refused_total", 1);
     let log = daemon.stop();
     assert_eq!(calls(&site), [1]);
-    assert!(log.contains("the alert webhook refused an alert, which is dropped: HTTP 400"), "{log}");
+    assert!(
+        log.contains("the alert webhook refused an alert, which is set aside in state/set-aside.alerts.jsonl"),
+        "{log}"
+    );
+    assert_eq!(site.status()["set_aside_alerts"], 1);
+    site.export(&site.scratch.path("state/set-aside.alerts.jsonl"), &[]).expect_code(0);
+    assert_eq!(calls(&site), [1, 0]);
 }
 
 #[test]
@@ -167,6 +173,43 @@ fn export_fails_when_an_alert_is_not_delivered() {
     let outcome = site.export(&support::stream("main-400"), &[]).expect_code(1);
     assert!(outcome.stderr.contains("1 alert not delivered"), "{}", outcome.stderr);
     site.wait_for_runs(1);
+}
+
+#[test]
+fn export_and_exec_keep_an_alert_that_they_could_not_post() {
+    for (command, code) in [(&["export"][..], 1), (&["exec", "--", "cat"], 0)] {
+        let site = Site::new();
+        site.webhook.behave(|_| Answer::status(403));
+        let input = site.scratch.write("run.jsonl", burst(2));
+        let log = run(site.command(command[0]).args(&command[1..]).arg(input)).expect_code(code).stderr;
+        let (_, advice) = log.split_once("kept 2 alerts; to send them, run: tailspan export ").expect(&log);
+        let kept = site.scratch.path(advice.split_once(" --alert-webhook URL").unwrap().0);
+        run(site.command("export").arg(&kept).env_remove("TAILSPAN_ALERT_WEBHOOK")).expect_code(2);
+        site.webhook.behave(|_| Answer::status(200));
+        site.export(&kept, &[]).expect_code(0);
+        assert_eq!(calls(&site), [0, 1]);
+    }
+}
+
+#[test]
+fn an_accepted_alert_is_not_posted_again_when_the_answer_breaks_off() {
+    let site = Site::new();
+    let headers = vec![("Transfer-Encoding", "chunked".to_owned())];
+    site.webhook.behave(move |_| Answer::Reply { status: 200, headers: headers.clone(), body: b"no chunk".into() });
+    site.export(&site.scratch.write("run.jsonl", burst(1)), &[]).expect_code(0);
+    assert_eq!(site.webhook.attempts(), 1);
+}
+
+#[test]
+fn a_narrower_content_holds_for_an_alert_that_waited() {
+    let site = Site::new();
+    site.webhook.behave(|_| Answer::status(503));
+    site.append("run", Script::new("s").failure("call", "Plan", "Quokka", "API Error: wombat").end("Done.").take());
+    site.watch(&["--shutdown-timeout", "300ms"]).stop();
+    site.webhook.behave(|_| Answer::status(200));
+    site.watch(&["--content", "none"]).stop();
+    let posted = site.wait_for_alerts(1)[0].to_string();
+    assert!(!["Quokka", "wombat", "shop"].iter().any(|word| posted.contains(word)), "{posted}");
 }
 
 #[test]

@@ -194,7 +194,7 @@ fn a_backend_that_hangs_does_not_hold_up_more_output_than_fits_in_memory() {
 }
 
 #[test]
-fn an_alert_is_posted_or_said_to_be_dropped() {
+fn an_alert_is_posted_or_said_to_be_kept() {
     let (scratch, webhook) = (with_run(recorded("parallel-one-fails")), Receiver::start());
     let mut command = exec(&scratch, &["-o", "spans.jsonl", "--alert-webhook", &webhook.url()], "cat run.jsonl");
     run(&mut command).expect_code(0);
@@ -203,7 +203,7 @@ fn an_alert_is_posted_or_said_to_be_dropped() {
     webhook.behave(|_| Answer::status(404));
     let log = run(&mut command).expect_code(0).stderr;
     assert_says(&log, "1 alert not delivered");
-    assert_says(&log, "dropped");
+    assert_says(&log, "kept 1 alert");
 }
 
 #[test]

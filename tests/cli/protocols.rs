@@ -190,7 +190,8 @@ fn a_passing_failure_is_tried_again() {
     let (receiver, attempts) = (Receiver::start(), AtomicUsize::new(0));
     receiver.behave(move |_| match attempts.fetch_add(1, Ordering::Relaxed) {
         0 => Answer::HangUp { stored: false },
-        1 => Answer::Reply { status: 429, headers: vec![("Retry-After", "1".into())], body: Vec::new() },
+        1 => Answer::status(500),
+        2 => Answer::Reply { status: 429, headers: vec![("Retry-After", "1".into())], body: Vec::new() },
         _ => Answer::status(200),
     });
     send(&receiver.url(), &[]).expect_code(0);
@@ -237,4 +238,60 @@ fn a_file_of_spans_is_sent_on_unchanged() {
     assert_whole(grpc.spans());
     let written = std::fs::read_to_string(scratch.path("spans.jsonl")).unwrap();
     assert_eq!(resend(&["--output", "-"]).expect_code(0).stdout, written);
+}
+
+fn text_reply(status: u16, body: &str) -> Answer {
+    Answer::Reply { status, headers: vec![("Content-Type", "text/plain".into())], body: body.into() }
+}
+
+#[test]
+fn any_success_that_is_no_web_page_counts_and_its_warning_is_logged() {
+    let warning = r#"{"partialSuccess":{"errorMessage":"use gzip"}}"#;
+    for (body, logged) in [("OK", ""), (warning, "use gzip")] {
+        let receiver = Receiver::start();
+        receiver.behave(move |_| text_reply(200, body));
+        assert_says(&send(&receiver.url(), &[]).expect_code(0).stderr, logged);
+        assert_whole(receiver.spans());
+    }
+}
+
+#[test]
+fn a_receiver_that_refuses_everything_is_quoted_after_a_few_tries() {
+    let receiver = Receiver::start();
+    receiver.behave(|_| text_reply(422, "name an experiment"));
+    let scratch = Scratch::new();
+    let mut command = scratch.tailspan(["export", "--endpoint", &receiver.url()]);
+    command.arg(support::stream("showcase"));
+    assert_says(&run(&mut command).expect_code(1).stderr, "name an experiment");
+    assert!(receiver.attempts() < 20, "{}", receiver.attempts());
+}
+
+#[test]
+fn a_redirect_is_followed_only_with_its_body_and_on_its_host() {
+    for (host, code) in [("127.0.0.1", 0), ("localhost", 1)] {
+        let (old, new) = (Receiver::start(), Receiver::start());
+        let headers = vec![("Location", format!("http://{host}:{}/moved", new.address.port()))];
+        old.behave(move |_| Answer::Reply { status: 307, headers: headers.clone(), body: Vec::new() });
+        send(&old.url(), &["--timeout", "0s"]).expect_code(code);
+        assert_eq!(new.spans().is_empty(), code == 1);
+    }
+}
+
+#[test]
+fn a_run_links_to_a_parent_that_is_not_sampled() {
+    let (scratch, receiver, trace) = (Scratch::new(), Receiver::start(), "0af7651916cd43dd8448eb211c80319c");
+    let parent = format!("00-{trace}-b7ad6b7169203331-00");
+    run(export(&scratch, &["--endpoint", &receiver.url()]).env("TRACEPARENT", parent)).expect_code(0);
+    let root = only(receiver.spans().into_iter().filter(Span::is_root).collect());
+    assert_ne!(root.trace, trace);
+    assert_eq!(only(receiver.received()).json().to_string().matches(trace).count(), 1);
+}
+
+#[test]
+fn the_standard_limit_on_the_length_of_values_holds() {
+    let (scratch, receiver) = (Scratch::new(), Receiver::start());
+    scratch.write("run.jsonl", stream([init(), call("a", "Read", json!({})), returns("a", "é".repeat(99)), result()]));
+    let mut command = scratch.tailspan(["export", "run.jsonl", "--content=all", "--endpoint", &receiver.url()]);
+    run(command.env("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "40")).expect_code(0);
+    assert_eq!(only(receiver.received()).json().to_string().matches('é').count(), 40);
 }

@@ -9,7 +9,7 @@ use crate::lines::{many_runs, runs};
 use crate::rig::{Rig, conversation};
 use crate::support::daemon::Daemon;
 use crate::support::receiver::{Answer, Request};
-use crate::support::{run, spans, wait_until};
+use crate::support::{self, run, spans, wait_until};
 
 const LOG: &str = "logs/run.jsonl";
 
@@ -150,7 +150,8 @@ fn a_poisonous_span_is_set_aside_and_can_be_sent_later() {
 fn spans_stay_in_the_outbox_when_no_more_can_be_set_aside() {
     const RUNS: usize = 60;
     let rig = Rig::new();
-    rig.answer(400);
+    let is_refused = |span: &spans::Span| !conversation(span).ends_with(['0', '5']);
+    rig.receiver.behave(move |request| Answer::status(if request.spans().iter().any(is_refused) { 400 } else { 200 }));
     rig.scratch.write(LOG, many_runs("run", RUNS, 30_000));
     let daemon = rig.watch(&["logs", "--outbox-limit", "1"]);
     daemon.wait_for_log("set-aside.jsonl has reached its limit of 1 MiB");
@@ -159,4 +160,107 @@ fn spans_stay_in_the_outbox_when_no_more_can_be_set_aside() {
     let set_aside = fs::read_to_string(rig.scratch.path("state/set-aside.jsonl")).unwrap();
     assert!(set_aside.len() < (1 << 20) + 100_000);
     assert_eq!(spans::from_lines(&set_aside).len() + rig.runs().len(), RUNS);
+}
+
+#[test]
+fn batches_that_always_fail_let_later_ones_pass_and_are_then_set_aside() {
+    let rig = Rig::new();
+    let is_bad = |span: &spans::Span| conversation(span).starts_with("bad");
+    rig.receiver.behave(move |request| Answer::status(if request.spans().iter().any(is_bad) { 500 } else { 200 }));
+    let daemon = rig.watch(&["logs"]);
+    for count in 1..=4 {
+        rig.scratch.append(LOG, runs(&[&format!("bad{count}")]));
+        rig.wait_for_status("outbox_spans", count);
+    }
+    assert_eq!(rig.status()["set_aside_spans"], 0, "nothing shows yet that the receiver works");
+    rig.scratch.append(LOG, runs(&["a", "bad5", "b", "c"]));
+    rig.wait_for_status("set_aside_spans", 5);
+    daemon.stop();
+    assert_eq!(rig.runs(), ["a", "b", "c"]);
+}
+
+#[test]
+fn a_receiver_that_refuses_everything_does_not_empty_the_outbox() {
+    let rig = Rig::new();
+    rig.receiver.behave(|_| reply(422, ("Content-Type", "text/plain"), "name an experiment"));
+    rig.scratch.write(LOG, many_runs("run", 500, 10));
+    let daemon = rig.watch(&["logs"]);
+    daemon.wait_for_log("name an experiment");
+    rig.answer(200);
+    daemon.stop();
+    assert_eq!(rig.runs().len(), 500);
+}
+
+#[test]
+fn requests_shrink_until_a_slow_link_carries_them_in_time() {
+    let rig = Rig::new();
+    rig.receiver.behave(|request| {
+        if request.body.len() < 100_000 {
+            return Answer::status(200);
+        }
+        std::thread::sleep(Duration::from_secs(2));
+        Answer::HangUp { stored: false }
+    });
+    rig.scratch.write(LOG, many_runs("run", 100, 3_000));
+    run(&mut rig.command("export", &["logs", "--timeout", "1s"])).expect_code(0);
+    let mut received = rig.runs();
+    received.dedup();
+    assert_eq!(received.len(), 100);
+}
+
+#[test]
+fn a_damaged_row_is_kept_and_reported_and_the_others_are_delivered() {
+    let cut_short = "substr(cargo, 1, length(cargo) - 9)";
+    let garbled_span = format!("CAST({cut_short} || x'ffffffffffffffffff' AS BLOB)");
+    for damage in [cut_short, &garbled_span, "'text'"] {
+        let rig = Rig::new();
+        rig.answer(503);
+        let daemon = rig.watch(&["logs"]);
+        for (name, count) in ["a", "b", "c"].into_iter().zip(1..) {
+            rig.scratch.append(LOG, runs(&[name]));
+            rig.wait_for_status("outbox_spans", count);
+        }
+        daemon.kill();
+        let database = rusqlite::Connection::open(rig.scratch.path("state/state.db")).unwrap();
+        assert_eq!(database.execute(&format!("UPDATE outbox SET cargo = {damage} WHERE id = 2"), []), Ok(1));
+        drop(database);
+        rig.answer(200);
+        let log = rig.watch(&["logs"]).stop();
+        assert!(
+            log.contains("row 2 of the outbox, with 1 span, is damaged") && !log.contains("all that was read"),
+            "{log}"
+        );
+        assert_eq!(rig.runs(), ["a", "c"]);
+        assert_eq!(rig.status()["outbox_spans"], 1);
+        let report = run(&mut rig.command("check", &["logs"])).expect_code(1).stdout;
+        assert!(report.contains("1 damaged row, from row 2"), "{report}");
+    }
+}
+
+/// What was saved under `all`, in the outbox and in open runs, must come out as if it had been read under the new choice.
+#[test]
+fn a_narrower_content_holds_for_what_was_saved() {
+    for (recording, content) in [
+        ("showcase", "none"),
+        ("showcase", "prompts,errors"),
+        ("showcase", "thinking,tool-input"),
+        ("tool-error-recovers", "text,tool-output"),
+        ("subagent-api-400", "prompts,thinking,text,tool-input,errors"),
+    ] {
+        let (rig, input) = (Rig::new(), support::stream(recording));
+        let lines = fs::read_to_string(&input).unwrap();
+        let last_line = lines.trim_end().rfind('\n').unwrap() + 1;
+        rig.answer(503);
+        rig.scratch.write(LOG, &lines[..last_line]);
+        rig.watch(&["logs", "--content=all", "--span-names=detailed", "--shutdown-timeout=300ms"]).stop();
+        let narrower = ["logs", "--content", content, "--span-names=detailed"];
+        rig.watch(&[&narrower[..], &["--shutdown-timeout=0s"]].concat()).stop();
+        rig.answer(200);
+        rig.scratch.append(LOG, &lines[last_line..]);
+        rig.watch(&[&narrower[..], &["--close-on-exit"]].concat()).stop();
+        let expected = spans::by_id(support::export(&input, &narrower[1..]));
+        let received = spans::by_id(rig.receiver.spans());
+        assert_eq!(received.len(), expected.len());
+        received.values().zip(expected.values()).for_each(|(span, expected)| assert_eq!(span, expected, "{content}"));
+    }
 }

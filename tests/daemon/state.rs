@@ -47,16 +47,6 @@ fn a_run_goes_on_after_a_kill_though_its_first_lines_are_gone() {
 }
 
 #[test]
-fn narrowing_the_content_over_a_saved_run_gets_a_warning() {
-    let (rig, (first, second)) = (Rig::new(), showcase_halves());
-    let warns = |content| rig.watch(&["logs", "--content", content]).stop().contains("keep what was read with");
-    rig.scratch.write(LOG, first);
-    assert_eq!(["text", "all", "prompts"].map(warns), [false, false, true]);
-    rig.scratch.append(LOG, second);
-    assert_eq!(["prompts", "none"].map(warns), [false, false]);
-}
-
-#[test]
 fn arrival_times_survive_a_kill() {
     let (rig, whole) = (Rig::new(), fs::read_to_string(stream("v2.0.77-foreground")).unwrap());
     let (first, last) = whole.split_at(whole.trim_end().rfind('\n').unwrap() + 1);

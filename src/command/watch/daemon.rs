@@ -5,10 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::engine::FinishedSpans;
-use crate::export::LaneName;
 use crate::export::admin::Pulse;
 use crate::export::alert::AlertKind;
-use crate::export::durable::Durable;
+use crate::export::{SendQueue, Signal};
 use crate::log::{Throttle, counted};
 use crate::metrics::{Metrics, Readings};
 use crate::model::time::Time;
@@ -24,7 +23,7 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 const COMPACT_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Daemon {
-    durable: Durable,
+    queue: SendQueue<Outgoing>,
     metrics: Option<Metrics>,
     pulse: Arc<Pulse>,
     /// In bytes.
@@ -40,9 +39,9 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn new(durable: Durable, metrics: Option<Metrics>, pulse: Arc<Pulse>, outbox_limit: u64) -> Self {
+    pub fn new(queue: SendQueue<Outgoing>, metrics: Option<Metrics>, pulse: Arc<Pulse>, outbox_limit: u64) -> Self {
         Self {
-            durable,
+            queue,
             metrics,
             pulse,
             outbox_limit,
@@ -72,7 +71,7 @@ impl Daemon {
     }
 
     fn output_is_closed(&self) -> bool {
-        self.durable.courier.lanes.iter().any(|lane| lane.health().closed)
+        self.queue.runtime.exporters.iter().any(|exporter| exporter.health().closed)
     }
 
     fn next(&self) -> Next {
@@ -91,7 +90,7 @@ impl Daemon {
 
     fn collect(&mut self, finished: FinishedSpans, now: Time) {
         for span in finished.history {
-            self.durable.packer.add(span, false);
+            self.queue.batcher.add(span, false);
         }
         for span in finished.spans {
             if let Some(metrics) = &mut self.metrics {
@@ -99,8 +98,8 @@ impl Daemon {
             }
             if span.is_root() || AlertKind::of(&span).is_some() {
                 let place = self
-                    .durable
-                    .packer
+                    .queue
+                    .batcher
                     .trace_url
                     .link(span.trace, span.id)
                     .unwrap_or_else(|| format!("trace {:032x}", span.trace));
@@ -114,18 +113,18 @@ impl Daemon {
                     why.filter(|_| span.ending.outcome() == "error").unwrap_or_default()
                 );
             }
-            self.durable.packer.add(span, true);
+            self.queue.batcher.add(span, true);
         }
     }
 
     fn save(&mut self, runner: &mut Runner) -> anyhow::Result<()> {
-        self.durable.stage()?;
-        if !self.durable.outgoing.is_empty() {
+        self.queue.stage()?;
+        if !self.queue.outbox.is_empty() {
             self.compact_at = Some(Instant::now() + COMPACT_AFTER);
         }
-        match runner.save(&self.durable.outgoing) {
+        match runner.save(&self.queue.outbox) {
             Ok(()) => {
-                self.durable.outgoing = Outgoing::default();
+                self.queue.outbox = Outgoing::default();
                 if std::mem::take(&mut self.disk_failing) {
                     tracing::info!("the state can be saved again, so reading goes on");
                 }
@@ -138,21 +137,21 @@ impl Daemon {
             }
         }
         let was_full = self.outbox_full;
-        self.outbox_full = self.durable.bytes() >= if was_full { self.outbox_limit / 2 } else { self.outbox_limit };
+        self.outbox_full = self.queue.bytes() >= if was_full { self.outbox_limit / 2 } else { self.outbox_limit };
         if self.outbox_full && !was_full && self.outbox_warning.is_due() {
             tracing::warn!(
                 "the outbox has reached its limit of {} MiB, so reading pauses until it drains",
                 self.outbox_limit >> 20
             );
         }
-        self.durable.dispatch(&runner.store)
+        self.queue.dispatch(&runner.store)
     }
 
     /// On a full disk, what has been delivered is forgotten in a commit of its own, which may be small enough.
     fn make_room(&mut self, runner: &Runner) {
         _ = runner.store.compact();
-        if runner.store.forget(&self.durable.outgoing.delivered).is_ok() {
-            self.durable.outgoing.delivered.clear();
+        if runner.store.forget(&self.queue.outbox.delivered).is_ok() {
+            self.queue.outbox.delivered.clear();
         }
     }
 
@@ -163,11 +162,7 @@ impl Daemon {
             return;
         }
         self.next_readings = Instant::now() + READINGS_INTERVAL;
-        let health = |of_alerts: bool| {
-            let lane = self.durable.courier.lanes.iter().find(|lane| (lane.name == LaneName::Webhook) == of_alerts);
-            lane.map(|lane| lane.health().clone()).unwrap_or_default()
-        };
-        let (outbox_spans, outbox_alerts) = self.durable.backlog();
+        let (outbox_spans, outbox_alerts) = self.queue.backlog();
         let readings = Readings {
             lines: runner.engine.stats.lines,
             spans: health(false),
@@ -188,7 +183,7 @@ impl Daemon {
             self.next_prune = Instant::now() + PRUNE_INTERVAL;
             _ = runner.store.prune(Time::now());
         }
-        if self.durable.backlog().0 == 0 && self.compact_at.take_if(|time| *time <= Instant::now()).is_some() {
+        if self.queue.backlog().0 == 0 && self.compact_at.take_if(|time| *time <= Instant::now()).is_some() {
             _ = runner.store.compact();
         }
     }
@@ -214,12 +209,17 @@ impl Daemon {
         runner.run(Next::Pause(Duration::ZERO), |runner, _| {
             runner.expect_commit();
             self.after_round(runner)?;
-            let is_done = self.durable.backlog() == (0, 0) && !self.disk_failing || self.output_is_closed();
+            let is_done = self.queue.backlog() == (0, 0) && !self.disk_failing || self.output_is_closed();
             Ok(if is_done || !within(1.0) { Next::Stop } else { Next::Pause(READINGS_INTERVAL) })
         })?;
-        match self.durable.backlog() {
+        match self.queue.backlog() {
             _ if self.disk_failing => {
                 tracing::warn!("stopped; the state could not be saved, so the next start goes back to the last save");
+            }
+            (0, 0) if self.queue.damaged > 0 => {
+                tracing::warn!(
+                    "stopped; all is delivered but the damaged rows of the outbox, which `tailspan check` finds"
+                );
             }
             (0, 0) => {
                 _ = runner.store.compact();

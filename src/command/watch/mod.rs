@@ -14,10 +14,8 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::config::{Environment, Input, UsageError, WatchArgs};
-use crate::export::Courier;
 use crate::export::admin::{self, Pulse};
-use crate::export::durable::Durable;
-use crate::export::spill::Spill;
+use crate::export::{DeadLetterFile, ExportRuntime, SendQueue};
 use crate::metrics::Metrics;
 use crate::model::content::Kinds;
 use crate::model::time::Time;
@@ -27,27 +25,30 @@ use crate::store::Store;
 
 /// The note that tells a state directory's very first start from later ones.
 const FIRST_START: &str = "first_start";
-/// The note with the `--content` of the last start.
+/// The note with all that `--content` has allowed at any start, and so all that the state can hold.
 const CONTENT: &str = "content";
 
 pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
     let WatchArgs { delivery, common, .. } = arguments;
     let state = arguments.state.path(environment);
     let Input { paths, roots, mut options } = input(arguments, &state, environment)?;
-    let (destinations, packer) = (delivery.destinations(environment)?, delivery.packer(common, false, environment)?);
+    let (destinations, batcher) = (delivery.destinations(environment)?, delivery.batcher(common, false, environment)?);
     let signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ])?;
     let store = Store::open(&state)?;
+    let (kinds, noted) = (options.policy.kinds, store.note(CONTENT)?);
+    let ever_allowed = noted.and_then(|noted| format!("{noted},{kinds}").parse::<Kinds>().ok()).unwrap_or(kinds);
+    destinations.filter.content = (!kinds.covers(ever_allowed)).then_some(kinds);
     let outbox_limit = u64::from(arguments.outbox_limit) << 20;
-    let set_aside = Spill::set_aside(&state).limited_to(outbox_limit);
-    let courier = Courier::start(&destinations, set_aside.into(), true).map_err(UsageError::from)?;
+    let set_aside = DeadLetterFile::set_aside(&state).limited_to(outbox_limit);
+    let runtime = ExportRuntime::start(&destinations, set_aside, true).map_err(UsageError::from)?;
 
     let paths: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
-    let lanes: Vec<String> =
-        courier.lanes.iter().map(|lane| format!("{} to {}", lane.name.unit(), lane.shown)).collect();
+    let exporters: Vec<String> =
+        runtime.exporters.iter().map(|to| format!("{}s to {}", to.kind.signal().noun(), to.shown)).collect();
     tracing::info!(
         "watching {}; sending {}; content: {}; state in {}",
         paths.join(", "),
-        lanes.join(", "),
+        exporters.join(", "),
         options.policy,
         state.display()
     );
@@ -55,7 +56,7 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
         tracing::info!("{} does not exist yet, and is waited for", path.display());
     }
     let pulse = Arc::new(Pulse::new());
-    let metrics = arguments.listen.map(|address| listen(address, &courier, &pulse)).transpose()?;
+    let metrics = arguments.listen.map(|address| listen(address, &runtime, &pulse)).transpose()?;
     let first_start = store.note(FIRST_START)?.and_then(|time| Time::parse(&time));
     if let Some(first_start) = first_start {
         // A downtime that is longer than `--since` must not leave a gap.
@@ -63,17 +64,17 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
     }
     let (kinds, mut runner) = (options.policy.kinds, Runner::new(roots, options, store)?);
     let stopping = watch_signals(signals, runner.waker());
-    let mut durable = Durable::new(courier, packer, &runner.store, runner.waker())?;
-    note_content(kinds, &runner.store, &mut durable)?;
+    let mut queue = SendQueue::open(runtime, batcher, &runner.store, runner.waker())?;
+    note_content(kinds, &runner.store, &mut queue)?;
     let now = Time::now();
     runner.engine.stats.warns_of_unknown_kinds = true;
     runner.set_first_start(first_start.unwrap_or(now));
     runner.follow(!arguments.poll);
     if first_start.is_none() {
         runner.mark_history(now);
-        durable.outgoing.notes.push((FIRST_START, now.timestamp().to_string()));
+        queue.outbox.notes.push((FIRST_START, now.timestamp().to_string()));
     }
-    let mut daemon = Daemon::new(durable, metrics, pulse, outbox_limit);
+    let mut daemon = Daemon::new(queue, metrics, pulse, outbox_limit);
     daemon.run_until(&mut runner, &stopping)?;
     daemon.stop(&mut runner, arguments.shutdown_timeout, arguments.close_on_exit)?;
     Ok(ExitCode::SUCCESS)
@@ -92,23 +93,6 @@ pub(super) fn input(arguments: &WatchArgs, state: &Path, environment: &Environme
     Ok(input)
 }
 
-/// Content is chosen as it is read, so a narrower choice does not reach what is already saved.
-fn note_content(kinds: Kinds, store: &Store, durable: &mut Durable) -> anyhow::Result<()> {
-    let earlier: Option<Kinds> = store.note(CONTENT)?.and_then(|earlier| earlier.parse().ok());
-    if let Some(earlier) = earlier.filter(|earlier| !kinds.covers(*earlier))
-        && (durable.backlog() != (0, 0) || !store.open_conversations()?.is_empty())
-    {
-        tracing::warn!(
-            "open runs and the outbox keep what was read with --content {earlier}, and it is still sent; \
-             to hold it back, start with a new --state-dir"
-        );
-    }
-    if earlier != Some(kinds) {
-        durable.outgoing.notes.push((CONTENT, kinds.to_string()));
-    }
-    Ok(())
-}
-
 /// The first signal asks for a clean stop. The second is obeyed at once, which the state is made to survive.
 fn watch_signals(mut signals: Signals, wake: impl Fn() + Send + 'static) -> Arc<AtomicBool> {
     let stopping = Arc::new(AtomicBool::new(false));
@@ -125,11 +109,11 @@ fn watch_signals(mut signals: Signals, wake: impl Fn() + Send + 'static) -> Arc<
     stopping
 }
 
-fn listen(address: std::net::SocketAddr, courier: &Courier, pulse: &Arc<Pulse>) -> anyhow::Result<Metrics> {
+fn listen(address: std::net::SocketAddr, runtime: &ExportRuntime, pulse: &Arc<Pulse>) -> anyhow::Result<Metrics> {
     let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     listener.set_nonblocking(true)?;
     tracing::info!("serving /metrics, /healthz and /readyz on http://{}", listener.local_addr()?);
-    let (_within, metrics) = (courier.runtime.enter(), Metrics::new());
-    courier.runtime.spawn(admin::serve(listener.try_into()?, metrics.registry.clone(), pulse.clone()));
+    let (_within, metrics) = (runtime.handle.enter(), Metrics::new());
+    runtime.handle.spawn(admin::serve(listener.try_into()?, metrics.registry.clone(), pulse.clone()));
     Ok(metrics)
 }

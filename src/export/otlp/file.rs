@@ -2,11 +2,9 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-
-use super::Payload;
-use crate::source::pipe::standard_output;
 
 const OPENING: &[u8] = br#"{"resourceSpans""#;
 
@@ -21,12 +19,12 @@ impl FileWriter {
     /// `-` is standard output.
     pub fn open(path: &Path, append: bool) -> io::Result<Self> {
         if path == Path::new("-") {
-            return Ok(Self { file: standard_output()?, is_regular: false });
+            return Ok(Self { file: io::stdout().as_fd().try_clone_to_owned()?.into(), is_regular: false });
         }
         let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
         let is_regular = file.metadata()?.is_file();
         if is_regular {
-            alone(&file, || file.set_len(if append { without_torn_request(&File::open(path)?)? } else { 0 }))?;
+            locked(&file, || file.set_len(if append { without_torn_request(&File::open(path)?)? } else { 0 }))?;
         }
         Ok(Self { file, is_regular })
     }
@@ -39,20 +37,19 @@ impl FileWriter {
             .is_ok_and(|read| OPENING.starts_with(&opening[..read]))
     }
 
-    pub fn write(&self, payload: &Payload) -> io::Result<()> {
-        let line = payload.json_line()?;
+    pub fn write(&self, lines: &[u8]) -> io::Result<()> {
         if !self.is_regular {
-            return (&self.file).write_all(&line);
+            return (&self.file).write_all(lines);
         }
-        alone(&self.file, || {
+        locked(&self.file, || {
             let before = self.file.metadata()?.len();
-            (&self.file).write_all(&line).inspect_err(|_| _ = self.file.set_len(before))
+            (&self.file).write_all(lines).inspect_err(|_| _ = self.file.set_len(before))
         })
     }
 }
 
 /// Several processes can append to one file, and none may cut what another is writing.
-fn alone(file: &File, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+fn locked(file: &File, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     // A file system that has no locks still serves one writer.
     _ = file.lock();
     let outcome = change();

@@ -1,82 +1,37 @@
-//! OTLP over HTTP. `opentelemetry-otlp` builds each request, and our own client sends it, because the
-//! crate's result does not tell a rejection from a success.
+//! OTLP traces over HTTP. `opentelemetry-otlp` is not used for them, since its result does not tell a rejection from
+//! a success.
 
 use std::io::Write;
-use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use flate2::write::GzEncoder;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
-use opentelemetry_http::{HttpClient, HttpError};
-use opentelemetry_otlp::{RetryPolicy, WithExportConfig, WithHttpConfig};
-use opentelemetry_proto::tonic::collector::trace::v1::{ExportTracePartialSuccess, ExportTraceServiceResponse};
-use opentelemetry_sdk::trace::SpanExporter;
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
 use prost::Message;
 
-use super::{Batch, Endpoint, Payload, Protocol, reply_to};
+use super::{Endpoint, Protocol, accepted};
 use crate::export::http::{Answer, Poster};
-use crate::export::reply::{Reply, quote};
+use crate::export::reply::{FailureKind, Reply, quote};
 
 #[derive(Clone, Debug)]
-pub struct HttpExporter {
+pub struct HttpClient {
     poster: Poster,
     json: bool,
     gzip: bool,
 }
 
-/// Sends one request for the crate's exporter, and keeps the reply.
-#[derive(Debug)]
-struct Exchange {
-    exporter: HttpExporter,
-    reply: OnceLock<Reply>,
-}
-
-#[async_trait::async_trait]
-impl HttpClient for Exchange {
-    async fn send_bytes(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
-        _ = self.reply.set(self.exporter.post(request.into_body()).await);
-        Ok(http::Response::default())
-    }
-}
-
-impl HttpExporter {
+impl HttpClient {
     pub fn new(endpoint: &Endpoint) -> anyhow::Result<Self> {
         let poster = Poster::new(endpoint.url.clone(), endpoint.headers.clone(), endpoint.timeout, &endpoint.tls)?;
         Ok(Self { poster, json: endpoint.protocol == Protocol::HttpJson, gzip: endpoint.gzip })
     }
 
-    pub async fn send(&self, payload: &Payload) -> Reply {
-        match payload {
-            Payload::Batch(batch) => {
-                self.export(batch).await.unwrap_or_else(|error| Reply::Blocked { why: format!("{error:#}") })
-            }
-            Payload::Request(request) if self.json => {
-                self.post(serde_json::to_vec(request).unwrap_or_default().into()).await
-            }
-            Payload::Request(request) => self.post(request.encode_to_vec().into()).await,
-        }
-    }
-
-    async fn export(&self, batch: &Batch) -> anyhow::Result<Reply> {
-        let exchange = Arc::new(Exchange { exporter: self.clone(), reply: OnceLock::new() });
-        let mut exporter = opentelemetry_otlp::SpanExporter::builder()
-            .with_http()
-            .with_protocol(if self.json {
-                opentelemetry_otlp::Protocol::HttpJson
-            } else {
-                opentelemetry_otlp::Protocol::HttpBinary
-            })
-            // The exchange knows the real address; this only keeps the crate from reading one in the environment.
-            .with_endpoint("http://localhost")
-            .with_retry_policy(RetryPolicy::disabled())
-            .with_shared_http_client(exchange.clone())
-            .build()?;
-        exporter.set_resource(&batch.resource());
-        let exported = exporter.export(batch.span_data()).await;
-        Ok(exchange.reply.get().cloned().unwrap_or_else(|| Reply::Refused {
-            why: exported.err().map(|error| error.to_string()).unwrap_or_default(),
-        }))
+    pub async fn send(&self, request: &ExportTraceServiceRequest) -> Reply {
+        let body = if self.json { serde_json::to_vec(request).unwrap_or_default() } else { request.encode_to_vec() };
+        self.post(body.into()).await
     }
 
     async fn post(&self, mut body: Bytes) -> Reply {
@@ -89,21 +44,16 @@ impl HttpExporter {
                 headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
             }
         }
-        match self.poster.post(headers, body).await {
-            Ok(answer) if answer.status.is_success() => {
-                match response(&answer.body).filter(|_| !answer.is_html || answer.body.is_empty()) {
-                    Some(response) => reply_to(response),
-                    None => Reply::Blocked {
-                        why: format!(
-                            "HTTP {}, but not from an OTLP receiver; check the address and its port",
-                            answer.status
-                        ),
-                    },
-                }
-            }
-            Ok(answer) => answer.failure(&explanation(&answer)),
-            Err(reply) => reply,
+        let answer = self.poster.post(headers, body).await?;
+        if !answer.status.is_success() {
+            return Err(answer.failure(&explanation(&answer)));
         }
+        // A web page is a sign-in form or a viewer. Some receivers answer with other text, such as `OK`.
+        if answer.is_html && !answer.body.is_empty() {
+            let why = format!("HTTP {}, but not from an OTLP receiver; check the address and its port", answer.status);
+            return Err(FailureKind::Blocked.because(why));
+        }
+        Ok(accepted(response(&answer.body).unwrap_or_default()))
     }
 }
 

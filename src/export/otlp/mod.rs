@@ -1,23 +1,24 @@
 //! OTLP over HTTP, over gRPC and in a file.
 
 mod batch;
-mod encode;
+pub(super) mod encode;
 mod file;
 mod grpc;
 mod http;
+pub mod request;
 
 use std::time::Duration;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use reqwest::Url;
 
-pub use batch::{Batch, Envelope, Parent, Payload};
+pub use batch::{Batch, Envelope, Parent};
 pub use file::FileWriter;
-pub use grpc::GrpcExporter;
-pub use http::HttpExporter;
+pub use grpc::GrpcClient;
+pub use http::HttpClient;
 
 use super::Tls;
-use super::reply::{Reply, quote};
+use super::reply::{Accepted, quote};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Protocol {
@@ -50,11 +51,7 @@ impl Endpoint {
     }
 }
 
-fn reply_to(response: ExportTraceServiceResponse) -> Reply {
-    match response.partial_success {
-        Some(partial) if partial.rejected_spans > 0 => {
-            Reply::PartlyRejected { count: partial.rejected_spans.cast_unsigned(), why: quote(&partial.error_message) }
-        }
-        _ => Reply::Accepted,
-    }
+fn accepted(response: ExportTraceServiceResponse) -> Accepted {
+    let partial = response.partial_success.unwrap_or_default();
+    Accepted { rejected: partial.rejected_spans.try_into().unwrap_or(0), message: quote(&partial.error_message) }
 }

@@ -36,10 +36,6 @@ impl Text {
         &self.text
     }
 
-    pub fn shared(&self) -> Arc<str> {
-        self.text.clone()
-    }
-
     pub fn full_length(&self) -> Option<u64> {
         self.full_length
     }

@@ -1,58 +1,36 @@
-//! Packs finished spans into what a lane carries: batches cut by bytes, and alerts.
+//! Groups finished spans into batches of a bounded size, and raises their alerts.
 
 use std::sync::Arc;
 
+use super::ExportItem;
 use super::alert::{Alert, AlertKind, TraceUrl};
-use super::otlp::{Batch, Envelope, Payload};
+use super::otlp::{Batch, Envelope};
 use crate::model::span::Span;
 
 /// Well under what receivers take, and small enough to be encoded within a processor's cache.
 /// A span that is larger goes alone.
 pub const MAX_BATCH_BYTES: usize = 512 << 10;
+const ALERT_BYTES: usize = 1 << 10;
 
 #[derive(Debug)]
-pub enum Cargo {
-    Spans(Payload),
-    Alert(Box<Alert>),
-}
-
-impl Cargo {
-    /// How many spans or alerts it holds.
-    pub fn count(&self) -> u64 {
-        match self {
-            Self::Spans(payload) => payload.len() as u64,
-            Self::Alert(_) => 1,
-        }
-    }
-}
-
-#[derive(Debug)]
-pub struct Packer {
+pub struct Batcher {
     pub envelope: Arc<Envelope>,
     pub trace_url: TraceUrl,
     alert_on: Vec<AlertKind>,
     open: Option<Batch>,
     open_bytes: usize,
-    batches: Vec<(Batch, usize)>,
-    alerts: Vec<Alert>,
+    /// What can be queued, each with an estimate of its size in a request.
+    pub(super) ready: Vec<(ExportItem, usize)>,
 }
 
-impl Packer {
+impl Batcher {
     pub fn new(envelope: Envelope, trace_url: TraceUrl, alert_on: Vec<AlertKind>) -> Self {
-        Self {
-            envelope: envelope.into(),
-            trace_url,
-            alert_on,
-            open: None,
-            open_bytes: 0,
-            batches: Vec::new(),
-            alerts: Vec::new(),
-        }
+        Self { envelope: envelope.into(), trace_url, alert_on, open: None, open_bytes: 0, ready: Vec::new() }
     }
 
     pub fn add(&mut self, span: Span, may_alert: bool) {
         if let Some(kind) = AlertKind::of(&span).filter(|kind| may_alert && self.alert_on.contains(kind)) {
-            self.alerts.push(Alert::new(kind, &span, &self.envelope, &self.trace_url));
+            self.add_alert(Alert::new(kind, &span, &self.envelope, &self.trace_url));
         }
         let weight = span.weight();
         let is_full = self.open_bytes + weight > MAX_BATCH_BYTES;
@@ -65,19 +43,14 @@ impl Packer {
         self.open.get_or_insert_with(new).push(&span);
     }
 
+    pub fn add_alert(&mut self, alert: Alert) {
+        self.ready.push((ExportItem::Alert(alert.into()), ALERT_BYTES));
+    }
+
     /// Closes the batch that is being filled.
     pub fn flush(&mut self) {
         if let Some(batch) = self.open.take() {
-            self.batches.push((batch, std::mem::take(&mut self.open_bytes)));
+            self.ready.push((ExportItem::Batch(batch), std::mem::take(&mut self.open_bytes)));
         }
-    }
-
-    /// The closed batches, each with its weight in bytes.
-    pub fn take_batches(&mut self) -> Vec<(Batch, usize)> {
-        std::mem::take(&mut self.batches)
-    }
-
-    pub fn take_alerts(&mut self) -> Vec<Alert> {
-        std::mem::take(&mut self.alerts)
     }
 }

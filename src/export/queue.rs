@@ -1,0 +1,189 @@
+//! The send queue: hands what is in an outbox to the exporters, and removes it once it is delivered.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use super::batcher::MAX_BATCH_BYTES;
+use super::item::Payload;
+use super::{Batcher, ExportItem, ExportRuntime, Exporter, ExporterKind, Signal};
+
+/// Small batches are merged into one request up to this size. A stored span is about half its size in a request.
+const MAX_MERGED_BYTES: u64 = MAX_BATCH_BYTES as u64 / 4;
+/// These bound an exporter's deliveries when later ones pass those that are stuck.
+const MAX_IN_FLIGHT: usize = 64;
+const MAX_IN_FLIGHT_BYTES: u64 = 8 * MAX_BATCH_BYTES as u64;
+
+/// Keeps a list for each exporter, in memory or in SQLite.
+pub trait Outbox {
+    /// What it reads from, where that belongs to someone else.
+    type Storage;
+
+    /// `bytes` estimates the item's size. Gives the size that it takes here.
+    fn push(&mut self, to: ExporterKind, item: &Arc<ExportItem>, bytes: u64) -> anyhow::Result<u64>;
+    /// The first entry with an id above `after`. Ids start at 1.
+    fn next(&self, storage: &Self::Storage, to: ExporterKind, after: i64) -> anyhow::Result<Option<QueuedBatch>>;
+    fn acknowledge(&mut self, to: ExporterKind, id: i64);
+}
+
+pub struct QueuedBatch {
+    pub id: i64,
+    pub count: u64,
+    pub bytes: u64,
+    /// An error if it cannot be decoded.
+    pub item: anyhow::Result<Arc<ExportItem>>,
+}
+
+/// One exporter's progress through its list.
+#[derive(Default)]
+pub(super) struct Cursor {
+    last_sent: i64,
+    in_flight: usize,
+    in_flight_bytes: u64,
+    /// Of all that waits for delivery.
+    pub count: u64,
+    pub bytes: u64,
+}
+
+/// An exporter's index, and the entries that it is through with: each is delivered, or else has an error as its item.
+type Delivery = (usize, Vec<QueuedBatch>);
+
+pub struct SendQueue<O> {
+    pub batcher: Batcher,
+    pub outbox: O,
+    pub runtime: ExportRuntime,
+    /// How many spans and alerts could not be decoded. They stay in the outbox, and are not part of the backlog.
+    pub damaged: u64,
+    /// One for each exporter.
+    pub(super) cursors: Vec<Cursor>,
+    done: (Sender<Delivery>, Receiver<Delivery>),
+    wake: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl<O: Outbox> SendQueue<O> {
+    /// `wake` is called from another thread when something has been delivered.
+    pub fn new(runtime: ExportRuntime, batcher: Batcher, outbox: O, wake: impl Fn() + Send + Sync + 'static) -> Self {
+        let cursors = runtime.exporters.iter().map(|_| Cursor::default()).collect();
+        Self { batcher, outbox, runtime, damaged: 0, cursors, done: channel(), wake: Arc::new(wake) }
+    }
+
+    /// Counts what an earlier process left in the outbox.
+    pub fn restore(&mut self, kind: ExporterKind, count: u64, bytes: u64) {
+        if let Some(index) = self.runtime.exporters.iter().position(|exporter| exporter.kind == kind) {
+            self.cursors[index] = Cursor { count, bytes, ..Cursor::default() };
+        }
+    }
+
+    /// The indices of the exporters that take `signal`.
+    pub(super) fn indices(&self, signal: Signal) -> Vec<usize> {
+        (0..self.cursors.len()).filter(|index| self.runtime.exporters[*index].kind.signal() == signal).collect()
+    }
+
+    /// The spans that wait, and the alerts.
+    pub fn backlog(&self) -> (u64, u64) {
+        let most = |signal| self.indices(signal).iter().map(|index| self.cursors[*index].count).max().unwrap_or(0);
+        (most(Signal::Spans), most(Signal::Alerts))
+    }
+
+    /// The bytes of the spans that wait, or of the alerts if those are more, so that neither takes the other's room.
+    pub fn bytes(&self) -> u64 {
+        let sum = |signal| self.indices(signal).iter().map(|index| self.cursors[*index].bytes).sum::<u64>();
+        sum(Signal::Spans).max(sum(Signal::Alerts))
+    }
+
+    /// Moves what the batcher has ready into the outbox.
+    pub fn push_ready(&mut self) -> anyhow::Result<()> {
+        for (item, bytes) in std::mem::take(&mut self.batcher.ready) {
+            let item = Arc::new(item);
+            self.indices(item.signal()).into_iter().try_for_each(|index| self.push(index, &item, bytes))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn push(&mut self, index: usize, item: &Arc<ExportItem>, bytes: usize) -> anyhow::Result<()> {
+        self.cursors[index].bytes += self.outbox.push(self.runtime.exporters[index].kind, item, bytes as u64)?;
+        self.cursors[index].count += item.count();
+        Ok(())
+    }
+
+    /// Acknowledges what has been delivered, after waiting up to `wait` for the first.
+    pub fn acknowledge(&mut self, wait: Duration) {
+        let first = if wait.is_zero() { None } else { self.done.1.recv_timeout(wait).ok() };
+        for (index, entries) in first.into_iter().chain(self.done.1.try_iter()) {
+            let (cursor, exporter) = (&mut self.cursors[index], &self.runtime.exporters[index]);
+            cursor.in_flight -= 1;
+            for QueuedBatch { id, count, bytes, item } in entries {
+                cursor.in_flight_bytes -= bytes;
+                cursor.bytes = cursor.bytes.saturating_sub(bytes);
+                cursor.count = cursor.count.saturating_sub(count);
+                let Err(error) = item else {
+                    self.outbox.acknowledge(exporter.kind, id);
+                    continue;
+                };
+                let what = crate::log::counted(count, exporter.kind.signal().noun());
+                let problem = format!("row {id} of the outbox, with {what}, is damaged and stays there: {error:#}");
+                tracing::error!("{problem}");
+                self.damaged += count;
+                exporter.health().set_error(problem);
+            }
+        }
+    }
+
+    /// Starts the deliveries that can go next. Call it at least once a second.
+    pub fn dispatch(&mut self, storage: &O::Storage) -> anyhow::Result<()> {
+        for (index, (exporter, cursor)) in self.runtime.exporters.iter().zip(&mut self.cursors).enumerate() {
+            while cursor.count > 0
+                && cursor.in_flight < exporter.concurrency().min(MAX_IN_FLIGHT)
+                && cursor.in_flight_bytes < MAX_IN_FLIGHT_BYTES
+            {
+                let mut entries = next_entries(&self.outbox, storage, exporter, cursor.last_sent)?;
+                let Some(last) = entries.last() else { break };
+                (cursor.last_sent, cursor.in_flight) = (last.id, cursor.in_flight + 1);
+                cursor.in_flight_bytes += entries.iter().map(|entry| entry.bytes).sum::<u64>();
+                let (exporter, done, wake) = (exporter.clone(), self.done.0.clone(), self.wake.clone());
+                self.runtime.handle.spawn(async move {
+                    if let Some(payload) = unpack(&exporter, &mut entries) {
+                        exporter.deliver(payload).await;
+                    }
+                    _ = done.send((index, entries));
+                    wake();
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The entries for one request. The many small ones that an outage leaves go out together.
+fn next_entries<O: Outbox>(
+    outbox: &O,
+    storage: &O::Storage,
+    exporter: &Exporter,
+    mut after: i64,
+) -> anyhow::Result<Vec<QueuedBatch>> {
+    let most = exporter.webhook().map_or(usize::MAX, |webhook| webhook.capacity());
+    let (mut entries, mut bytes) = (Vec::<QueuedBatch>::new(), 0);
+    while entries.len() < most
+        && bytes < MAX_MERGED_BYTES
+        && let Some(entry) = outbox.next(storage, exporter.kind, after)?
+    {
+        let joins = |first: &QueuedBatch| match (&first.item, &entry.item) {
+            (Ok(first), Ok(item)) => entry.bytes < MAX_MERGED_BYTES && first.can_share_request(item),
+            _ => false,
+        };
+        if !entries.first().is_none_or(joins) {
+            break;
+        }
+        (after, bytes) = (entry.id, bytes + entry.bytes);
+        entries.push(entry);
+    }
+    Ok(entries)
+}
+
+/// Makes one payload of the entries, and leaves an error in each that turns out to be damaged.
+fn unpack(exporter: &Exporter, entries: &mut [QueuedBatch]) -> Option<Payload> {
+    let unpack = |entry: &mut QueuedBatch| {
+        exporter.payload(entry.item.as_ref().ok()?).map_err(|error| entry.item = Err(error)).ok()
+    };
+    entries.iter_mut().filter_map(unpack).reduce(Payload::merged)
+}

@@ -1,0 +1,82 @@
+//! The thread that encodes and sends, beside the one that reads.
+
+use std::future::pending;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use reqwest::Url;
+use tokio::runtime::{Builder, Handle};
+
+use super::exporter::Transport;
+use super::item::Payload;
+use super::otlp::{Endpoint, FileWriter, GrpcClient, HttpClient, Protocol};
+use super::reply::Failure;
+use super::webhook::{AlertFormat, Webhook};
+use super::{DeadLetterFile, Exporter, ExporterKind, Filter, Health, Signal};
+
+#[derive(Debug, Default)]
+pub struct Destinations {
+    pub endpoint: Option<Endpoint>,
+    pub output: Option<PathBuf>,
+    /// Adds to `output` rather than replacing it, as a daemon always does.
+    pub append: bool,
+    pub webhook: Option<(Url, AlertFormat)>,
+    pub filter: Filter,
+}
+
+pub struct ExportRuntime {
+    pub handle: Handle,
+    /// In the order of [`ExporterKind`].
+    pub exporters: Vec<Arc<Exporter>>,
+    pub dead_letters: Arc<DeadLetterFile>,
+}
+
+impl ExportRuntime {
+    /// A `daemon` logs its failures as they happen, and appends to its output.
+    pub fn start(destinations: &Destinations, dead_letters: DeadLetterFile, daemon: bool) -> anyhow::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let handle = runtime.handle().clone();
+        std::thread::Builder::new().name("export".into()).spawn(move || runtime.block_on(pending::<()>()))?;
+        let _within = handle.enter();
+        let (mut exporters, dead_letters) = (Vec::new(), Arc::new(dead_letters));
+        let mut add = |shown, transport| {
+            exporters.push(Exporter::new(shown, transport, destinations.filter, dead_letters.clone(), daemon).into())
+        };
+        if let Some(endpoint) = &destinations.endpoint {
+            let transport = match endpoint.protocol {
+                Protocol::Grpc => Transport::Grpc(GrpcClient::new(endpoint)?),
+                Protocol::HttpProtobuf | Protocol::HttpJson => Transport::Http(HttpClient::new(endpoint)?),
+            };
+            add(endpoint.shown(), transport);
+        }
+        if let Some(path) = &destinations.output {
+            let shown = if path.as_os_str() == "-" { "standard output".to_owned() } else { path.display().to_string() };
+            let writer = FileWriter::open(path, daemon || destinations.append)
+                .with_context(|| format!("cannot write to {shown}"))?;
+            add(shown, Transport::File(writer.into()));
+        }
+        if let Some((url, format)) = &destinations.webhook {
+            add("the alert webhook".to_owned(), Transport::Webhook(Webhook::new(url.clone(), *format)?));
+        }
+        Ok(Self { handle: handle.clone(), exporters, dead_letters })
+    }
+
+    pub fn exporter(&self, kind: ExporterKind) -> Option<&Exporter> {
+        self.exporters.iter().map(Arc::as_ref).find(|exporter| exporter.kind == kind)
+    }
+
+    /// Of the signal's first exporter, so of the endpoint if there is also an output file.
+    pub fn health(&self, signal: Signal) -> Health {
+        let exporter = self.exporters.iter().find(|exporter| exporter.kind.signal() == signal);
+        exporter.map(|exporter| exporter.health().clone()).unwrap_or_default()
+    }
+
+    /// Sends the endpoint a request with no spans. It is not empty, since some servers refuse a POST with no body.
+    pub fn try_endpoint(&self) -> Result<(), Failure> {
+        let Some(exporter) = self.exporter(ExporterKind::Endpoint) else { return Ok(()) };
+        let request = ExportTraceServiceRequest { resource_spans: vec![Default::default()] };
+        self.handle.block_on(exporter.send(&Payload::Spans(request).into())).map(drop)
+    }
+}
