@@ -1,14 +1,16 @@
-//! The metrics of the contract. Finished spans feed the counters, so they cannot disagree with the traces.
+//! The metrics that `/metrics` serves and `--otlp-metrics` pushes.
+//! Finished spans feed the counters, so they cannot disagree with the traces.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::Histogram;
-use prometheus_client::registry::{Metric, Registry};
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::{self as otel, MeterProvider};
+use opentelemetry_sdk::metrics::SdkMeterProvider;
+use prometheus_client::metrics::family::{Family, MetricConstructor};
+use prometheus_client::metrics::{counter, gauge, histogram};
+use prometheus_client::registry::Registry;
 
 use crate::engine::LineCounts;
 use crate::export::Health;
@@ -19,12 +21,11 @@ use crate::model::time::Time;
 /// Agent types, tools and models are named by the input. Past this many, each further one is `other`.
 const MAX_LABEL_VALUES: usize = 100;
 const MAX_LABEL_CHARS: usize = 80;
-const DURATION_BUCKETS: [f64; 11] = [1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0];
-
-type Labels = Vec<(&'static str, String)>;
-type Seconds = Gauge<f64, AtomicU64>;
+const SUBAGENT_BUCKETS: &[f64] = &[1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0];
+const TOOL_BUCKETS: &[f64] = &[0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
 
 /// What is measured rather than counted.
+#[derive(Default)]
 pub struct Readings {
     pub lines: LineCounts,
     pub spans: Health,
@@ -39,12 +40,15 @@ pub struct Readings {
 
 pub struct Metrics {
     pub registry: Arc<Registry>,
-    subagents: Family<Labels, Counter>,
-    subagent_duration: Family<Labels, Histogram, fn() -> Histogram>,
-    runs: Family<Labels, Counter>,
-    tool_calls: Family<Labels, Counter>,
-    tokens: Family<Labels, Counter>,
-    lines: Family<Labels, Counter>,
+    /// Pushes for as long as it lives.
+    _provider: Option<SdkMeterProvider>,
+    subagents: Counter,
+    subagent_duration: Histogram,
+    runs: Counter,
+    tool_calls: Counter,
+    tool_duration: Histogram,
+    tokens: Counter,
+    lines: Counter,
     unknown_kinds: Counter,
     spans_exported: Counter,
     spans_rejected: Counter,
@@ -52,10 +56,10 @@ pub struct Metrics {
     alerts_sent: Counter,
     alerts_refused: Counter,
     alert_failures: Counter,
-    last_subagent_failure: Family<Labels, Seconds>,
-    last_run_failure: Family<Labels, Seconds>,
+    last_subagent_failure: Gauge,
+    last_run_failure: Gauge,
     open_subagents: Gauge,
-    oldest_open_subagent: Seconds,
+    oldest_open_subagent: Gauge,
     outbox_spans: Gauge,
     outbox_alerts: Gauge,
     unread_bytes: Gauge,
@@ -66,80 +70,69 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new() -> Self {
-        fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-            let metric = M::default();
-            registry.register(name, help, metric.clone());
-            metric
-        }
-        let mut all = Registry::with_prefix("tailspan");
-        let subagent_duration =
-            Family::<Labels, Histogram, fn() -> Histogram>::new_with_constructor(|| Histogram::new(DURATION_BUCKETS));
-        all.register("subagent_duration_seconds", "How long subagents took", subagent_duration.clone());
+    pub fn new(provider: Option<SdkMeterProvider>) -> Self {
+        let meter = provider.as_ref().map(|provider| provider.meter("tailspan"));
+        let mut all = Instruments { registry: Registry::with_prefix("tailspan"), meter };
         let metrics = Self {
-            subagent_duration,
-            subagents: add(&mut all, "subagents", "Subagents that ended"),
-            runs: add(&mut all, "runs", "Runs that ended"),
-            tool_calls: add(&mut all, "tool_calls", "Tool calls that ended"),
-            tokens: add(&mut all, "tokens", "Tokens of the model calls that state them"),
-            lines: add(&mut all, "lines", "Input lines"),
-            unknown_kinds: add(&mut all, "unknown_kinds", "Lines and blocks of kinds that no reader knows"),
-            spans_exported: add(&mut all, "spans_exported", "Spans that the receiver acknowledged"),
-            spans_rejected: add(&mut all, "spans_rejected", "Spans that the receiver dropped or refused"),
-            export_failures: add(&mut all, "export_failures", "Requests that failed"),
-            alerts_sent: add(&mut all, "alerts_sent", "Alerts that the webhook accepted"),
-            alerts_refused: add(&mut all, "alerts_refused", "Alerts that the webhook refused for their content"),
-            alert_failures: add(&mut all, "alert_failures", "Posts to the webhook that failed"),
-            last_subagent_failure: add(
-                &mut all,
-                "last_subagent_failure_timestamp_seconds",
-                "When a failed subagent was last counted",
-            ),
-            last_run_failure: add(&mut all, "last_run_failure_timestamp_seconds", "When a failed run was last counted"),
-            open_subagents: add(&mut all, "open_subagents", "Subagents at work"),
-            oldest_open_subagent: add(
-                &mut all,
-                "oldest_open_subagent_seconds",
-                "The age of the oldest subagent at work",
-            ),
-            outbox_spans: add(&mut all, "outbox_spans", "Spans that wait for delivery"),
-            outbox_alerts: add(&mut all, "outbox_alerts", "Alerts that wait for delivery"),
-            unread_bytes: add(&mut all, "unread_bytes", "Input that waits to be read"),
-            files_watched: add(&mut all, "files_watched", "Files that are followed"),
+            subagents: all.counter("subagents", "Subagents that ended"),
+            subagent_duration: all.histogram("subagent_duration_seconds", "How long subagents took", SUBAGENT_BUCKETS),
+            runs: all.counter("runs", "Runs that ended"),
+            tool_calls: all.counter("tool_calls", "Tool calls that ended"),
+            tool_duration: all.histogram("tool_duration_seconds", "How long tool calls took", TOOL_BUCKETS),
+            tokens: all.counter("tokens", "Tokens of the model calls that state them"),
+            lines: all.counter("lines", "Input lines"),
+            unknown_kinds: all.counter("unknown_kinds", "Lines and blocks of kinds that no reader knows"),
+            spans_exported: all.counter("spans_exported", "Spans that the receiver acknowledged"),
+            spans_rejected: all.counter("spans_rejected", "Spans that the receiver dropped or refused"),
+            export_failures: all.counter("export_failures", "Requests that failed"),
+            alerts_sent: all.counter("alerts_sent", "Alerts that the webhook accepted"),
+            alerts_refused: all.counter("alerts_refused", "Alerts that the webhook refused for their content"),
+            alert_failures: all.counter("alert_failures", "Posts to the webhook that failed"),
+            last_subagent_failure: all
+                .gauge("last_subagent_failure_timestamp_seconds", "When a failed subagent was last counted"),
+            last_run_failure: all.gauge("last_run_failure_timestamp_seconds", "When a failed run was last counted"),
+            open_subagents: all.gauge("open_subagents", "Subagents at work"),
+            oldest_open_subagent: all.gauge("oldest_open_subagent_seconds", "The age of the oldest subagent at work"),
+            outbox_spans: all.gauge("outbox_spans", "Spans that wait for delivery"),
+            outbox_alerts: all.gauge("outbox_alerts", "Alerts that wait for delivery"),
+            unread_bytes: all.gauge("unread_bytes", "Input that waits to be read"),
+            files_watched: all.gauge("files_watched", "Files that are followed"),
             agent_types: LabelValues::default(),
             tools: LabelValues::default(),
             models: LabelValues::default(),
-            registry: Arc::new(all),
+            registry: Arc::new(all.registry),
+            _provider: provider,
         };
         for outcome in ["ok", "error", "interrupted", "incomplete"] {
-            drop(metrics.runs.get_or_create(&vec![("outcome", outcome.to_owned())]));
+            metrics.runs.add(&[("outcome", outcome)], 0.0);
         }
+        metrics.update(&Readings::default(), Time::default());
         metrics
     }
 
     pub fn count(&mut self, span: &Span, now: Time) {
-        let outcome = ("outcome", span.ending.outcome().to_owned());
-        let now = now.since(Time::default()).as_secs_f64();
+        let outcome = ("outcome", span.ending.outcome());
+        let (now, seconds) = (now.since(Time::default()).as_secs_f64(), span.end.since(span.start).as_secs_f64());
         match span.kind {
             SpanKind::Agent if span.is_root() => {
-                self.runs.get_or_create(&vec![outcome]).inc();
+                self.runs.add(&[outcome], 1.0);
                 if span.ending.is_failure() {
-                    self.last_run_failure.get_or_create(&Vec::new()).set(now);
+                    self.last_run_failure.set(&[], now);
                 }
             }
             SpanKind::Agent => {
-                let agent_type = ("agent_type", self.agent_types.of(&span.subject));
-                let error_type = ("error_type", span.ending.error_type().unwrap_or_default().to_owned());
+                let agent_type = ("agent_type", &*self.agent_types.of(&span.subject));
                 if span.ending.is_failure() {
-                    self.last_subagent_failure.get_or_create(&vec![agent_type.clone()]).set(now);
+                    self.last_subagent_failure.set(&[agent_type], now);
                 }
-                self.subagents.get_or_create(&vec![agent_type.clone(), outcome.clone(), error_type]).inc();
-                self.subagent_duration
-                    .get_or_create(&vec![agent_type, outcome])
-                    .observe(span.end.since(span.start).as_secs_f64());
+                self.subagents
+                    .add(&[agent_type, outcome, ("error_type", span.ending.error_type().unwrap_or_default())], 1.0);
+                self.subagent_duration.observe(&[agent_type, outcome], seconds);
             }
             SpanKind::Tool => {
-                _ = self.tool_calls.get_or_create(&vec![("tool", self.tools.of(&span.subject)), outcome]).inc()
+                let tool = ("tool", &*self.tools.of(&span.subject));
+                self.tool_calls.add(&[tool, outcome], 1.0);
+                self.tool_duration.observe(&[tool], seconds);
             }
             SpanKind::Chat => self.count_tokens(span),
             SpanKind::Continued => {}
@@ -158,36 +151,120 @@ impl Metrics {
             ("output", count(Attribute::OutputTokens)),
         ] {
             if let Some(tokens) = tokens {
-                self.tokens
-                    .get_or_create(&vec![("model", self.models.of(&chat.subject)), ("type", kind.to_owned())])
-                    .inc_by(tokens);
+                self.tokens.add(&[("model", &self.models.of(&chat.subject)), ("type", kind)], tokens as f64);
             }
         }
     }
 
     pub fn update(&self, readings: &Readings, now: Time) {
-        let raise = |counter: &Counter, total: u64| counter.inc_by(total.saturating_sub(counter.get()));
-        let set = |gauge: &Gauge, value: u64| gauge.set(value.try_into().unwrap_or(i64::MAX));
         let LineCounts { used, ignored, malformed, oversized, unknown } = readings.lines;
-        raise(&self.unknown_kinds, unknown);
         for (result, total) in
             [("used", used), ("ignored", ignored), ("malformed", malformed), ("oversized", oversized)]
         {
-            raise(&self.lines.get_or_create(&vec![("result", result.to_owned())]), total);
+            self.lines.raise_to(&[("result", result)], total);
         }
-        raise(&self.spans_exported, readings.spans.delivered);
-        raise(&self.spans_rejected, readings.spans.rejected);
-        raise(&self.export_failures, readings.spans.failures);
-        raise(&self.alerts_sent, readings.alerts.delivered);
-        raise(&self.alerts_refused, readings.alerts.rejected);
-        raise(&self.alert_failures, readings.alerts.failures);
-        set(&self.outbox_alerts, readings.outbox_alerts);
-        set(&self.open_subagents, readings.open_subagents as u64);
-        set(&self.outbox_spans, readings.outbox_spans);
-        set(&self.unread_bytes, readings.unread_bytes);
-        set(&self.files_watched, readings.files_watched as u64);
-        self.oldest_open_subagent
-            .set(readings.oldest_open_subagent.map_or(0.0, |start| now.since(start).as_secs_f64()));
+        self.unknown_kinds.raise_to(&[], unknown);
+        self.spans_exported.raise_to(&[], readings.spans.delivered);
+        self.spans_rejected.raise_to(&[], readings.spans.rejected);
+        self.export_failures.raise_to(&[], readings.spans.failures);
+        self.alerts_sent.raise_to(&[], readings.alerts.delivered);
+        self.alerts_refused.raise_to(&[], readings.alerts.rejected);
+        self.alert_failures.raise_to(&[], readings.alerts.failures);
+        self.outbox_alerts.set(&[], readings.outbox_alerts as f64);
+        self.open_subagents.set(&[], readings.open_subagents as f64);
+        self.outbox_spans.set(&[], readings.outbox_spans as f64);
+        self.unread_bytes.set(&[], readings.unread_bytes as f64);
+        self.files_watched.set(&[], readings.files_watched as f64);
+        let oldest = readings.oldest_open_subagent.map_or(0.0, |start| now.since(start).as_secs_f64());
+        self.oldest_open_subagent.set(&[], oldest);
+    }
+}
+
+type Labels<'a> = &'a [(&'static str, &'a str)];
+type Key = Vec<(&'static str, String)>;
+
+/// One metric, kept for scraping and, with `--otlp-metrics`, also for pushing.
+struct Instrument<S, P, C = fn() -> S> {
+    scraped: Family<Key, S, C>,
+    pushed: Option<P>,
+}
+
+type Counter = Instrument<counter::Counter<f64, AtomicU64>, otel::Counter<f64>>;
+type Gauge = Instrument<gauge::Gauge<f64, AtomicU64>, otel::Gauge<f64>>;
+type Histogram = Instrument<histogram::Histogram, otel::Histogram<f64>, Buckets>;
+
+#[derive(Clone)]
+struct Buckets(&'static [f64]);
+
+impl MetricConstructor<histogram::Histogram> for Buckets {
+    fn new_metric(&self) -> histogram::Histogram {
+        histogram::Histogram::new(self.0.iter().copied())
+    }
+}
+
+fn key(labels: Labels) -> Key {
+    labels.iter().map(|(name, value)| (*name, (*value).to_owned())).collect()
+}
+
+fn attributes(labels: Labels) -> Vec<KeyValue> {
+    labels.iter().map(|(name, value)| KeyValue::new(*name, (*value).to_owned())).collect()
+}
+
+impl Counter {
+    fn add(&self, labels: Labels, amount: f64) {
+        self.scraped.get_or_create(&key(labels)).inc_by(amount);
+        self.pushed.iter().for_each(|counter| counter.add(amount, &attributes(labels)));
+    }
+
+    /// For a total that is counted elsewhere.
+    fn raise_to(&self, labels: Labels, total: u64) {
+        let counted = self.scraped.get_or_create(&key(labels)).get();
+        self.add(labels, (total as f64 - counted).max(0.0));
+    }
+}
+
+impl Gauge {
+    fn set(&self, labels: Labels, value: f64) {
+        self.scraped.get_or_create(&key(labels)).set(value);
+        self.pushed.iter().for_each(|gauge| gauge.record(value, &attributes(labels)));
+    }
+}
+
+impl Histogram {
+    fn observe(&self, labels: Labels, value: f64) {
+        self.scraped.get_or_create(&key(labels)).observe(value);
+        self.pushed.iter().for_each(|histogram| histogram.record(value, &attributes(labels)));
+    }
+}
+
+/// Makes instruments. A pushed metric has the whole name that it is scraped under, so that rules work on either.
+struct Instruments {
+    registry: Registry,
+    meter: Option<otel::Meter>,
+}
+
+impl Instruments {
+    fn counter(&mut self, name: &str, help: &'static str) -> Counter {
+        let pushed = self.meter.as_ref().map(|meter| meter.f64_counter(format!("tailspan_{name}_total")));
+        let counter =
+            Counter { scraped: Family::default(), pushed: pushed.map(|new| new.with_description(help).build()) };
+        self.registry.register(name, help, counter.scraped.clone());
+        counter
+    }
+
+    fn gauge(&mut self, name: &str, help: &'static str) -> Gauge {
+        let pushed = self.meter.as_ref().map(|meter| meter.f64_gauge(format!("tailspan_{name}")));
+        let gauge = Gauge { scraped: Family::default(), pushed: pushed.map(|new| new.with_description(help).build()) };
+        self.registry.register(name, help, gauge.scraped.clone());
+        gauge
+    }
+
+    fn histogram(&mut self, name: &str, help: &'static str, buckets: &'static [f64]) -> Histogram {
+        let pushed = self.meter.as_ref().map(|meter| meter.f64_histogram(format!("tailspan_{name}")));
+        let pushed = pushed.map(|new| new.with_description(help).with_boundaries(buckets.to_vec()).build());
+        let histogram = Histogram { scraped: Family::new_with_constructor(Buckets(buckets)), pushed };
+        self.registry.register(name, help, histogram.scraped.clone());
+        histogram
     }
 }
 

@@ -120,6 +120,9 @@ pub struct WatchArgs {
     /// Serve /metrics, /healthz and /readyz on this address
     #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     pub listen: Option<SocketAddr>,
+    /// Also push the metrics of /metrics to the OTLP endpoint
+    #[arg(long)]
+    pub otlp_metrics: bool,
     /// End a run as incomplete after this much silence [default: 30m; 24h for transcripts]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub idle_timeout: Option<Duration>,

@@ -19,7 +19,6 @@ use crate::export::alert::{AlertKind, TraceUrl};
 use crate::export::otlp::{Endpoint, Envelope, Parent, Protocol};
 use crate::export::{Batcher, Destinations, Filter, Tls};
 
-const TRACES_PATH: &str = "/v1/traces";
 const DEFAULT_TIMEOUT: Duration = otlp::OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT;
 const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -81,17 +80,6 @@ impl Delivery {
     }
 
     fn endpoint(&self, environment: &Environment) -> Result<Endpoint, UsageError> {
-        let mut headers = HeaderMap::new();
-        for header in &self.header {
-            let parsed = header.split_once('=').and_then(|(name, value)| {
-                Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value.trim()).ok()?))
-            });
-            let (name, mut value) = parsed.ok_or_else(|| {
-                UsageError("a header (--header or OTEL_EXPORTER_OTLP_HEADERS) is not a valid NAME=VALUE".into())
-            })?;
-            value.set_sensitive(true);
-            headers.append(name, value);
-        }
         let identity = match (pem(&self.client_certificate)?, pem(&self.client_key)?) {
             (None, None) => None,
             (certificate, key) => Some(
@@ -101,45 +89,83 @@ impl Delivery {
             ),
         };
         Ok(Endpoint {
-            url: self.url(environment)?,
+            url: url(self.endpoint.as_deref(), self.protocol, "TRACES", environment)?,
             protocol: self.protocol,
-            headers,
-            // Zero means no limit.
-            timeout: self.timeout.map_or(DEFAULT_TIMEOUT, |timeout| {
-                if timeout.is_zero() { NO_TIMEOUT } else { timeout.min(NO_TIMEOUT) }
-            }),
+            headers: headers(&self.header)?,
+            timeout: self.timeout.map_or(DEFAULT_TIMEOUT, time_limit),
             gzip: self.compression == Compression::Gzip,
             tls: Tls { authority: pem(&self.certificate)?, identity },
         })
     }
 
-    fn url(&self, environment: &Environment) -> Result<Url, UsageError> {
-        let is_grpc = self.protocol == Protocol::Grpc;
-        let written =
-            self.endpoint.as_deref().unwrap_or(if is_grpc { "http://localhost:4317" } else { "http://localhost:4318" });
-        let url = if is_grpc && !written.contains("://") {
-            let insecure = [otlp::OTEL_EXPORTER_OTLP_TRACES_INSECURE, otlp::OTEL_EXPORTER_OTLP_INSECURE]
-                .into_iter()
-                .find_map(|name| environment.get(name));
-            let plain = web_url(&format!("http://{written}"));
-            let is_plain = insecure.map_or_else(
-                || plain.as_ref().is_some_and(Endpoint::is_loopback),
-                |flag| flag.eq_ignore_ascii_case("true"),
-            );
-            if is_plain { plain } else { web_url(&format!("https://{written}")) }
-        } else {
-            web_url(written)
-        };
-        let mut url = url.ok_or_else(|| {
-            UsageError("--endpoint is not an http or https URL, such as http://localhost:4318".into())
-        })?;
-        let is_whole = environment.get(otlp::OTEL_EXPORTER_OTLP_TRACES_ENDPOINT).map(str::trim) == Some(written)
-            || url.path().ends_with(TRACES_PATH);
-        if !is_grpc && !is_whole {
-            url.set_path(&format!("{}{TRACES_PATH}", url.path().trim_end_matches('/')));
+    /// Where `--otlp-metrics` pushes: as for traces, but with OpenTelemetry's variables for metrics in place of those
+    /// for traces.
+    pub fn metrics_endpoint(&self, environment: &Environment) -> Result<Endpoint, UsageError> {
+        let variable = |name: &str| environment.get(&format!("OTEL_EXPORTER_OTLP_{name}")).map(str::trim);
+        let own = |name: &str| variable(&format!("METRICS_{name}"));
+        let mut endpoint = self.endpoint(environment)?;
+        let protocol = |name| Protocol::from_str(name, true).ok();
+        if variable("TRACES_PROTOCOL").and_then(protocol) == Some(self.protocol) {
+            endpoint.protocol = variable("PROTOCOL").and_then(protocol).unwrap_or(Protocol::HttpProtobuf);
         }
-        Ok(url)
+        endpoint.protocol = own("PROTOCOL").and_then(protocol).unwrap_or(endpoint.protocol);
+        let shared = self.endpoint.as_deref().filter(|written| variable("TRACES_ENDPOINT") != Some(written));
+        let base = shared.or(variable("ENDPOINT")).or(self.endpoint.as_deref());
+        let written = own("ENDPOINT").or(base.map(|base| base.trim_end_matches("/v1/traces")));
+        endpoint.url = url(written, endpoint.protocol, "METRICS", environment)?;
+        let is_for_traces = variable("TRACES_HEADERS").is_some_and(|list| pairs(list) == self.header);
+        if let Some(list) = own("HEADERS").or(is_for_traces.then(|| variable("HEADERS").unwrap_or_default())) {
+            endpoint.headers = headers(&pairs(list))?;
+        }
+        let millis = own("TIMEOUT").and_then(|millis| millis.parse().ok());
+        endpoint.timeout = millis.map(Duration::from_millis).map_or(endpoint.timeout, time_limit);
+        endpoint.gzip = own("COMPRESSION").map_or(endpoint.gzip, |kind| kind.eq_ignore_ascii_case("gzip"));
+        let file = |name| pem(&own(name).map(PathBuf::from));
+        endpoint.tls.authority = file("CERTIFICATE")?.or(endpoint.tls.authority);
+        endpoint.tls.identity = file("CLIENT_CERTIFICATE")?.zip(file("CLIENT_KEY")?).or(endpoint.tls.identity);
+        Ok(endpoint)
     }
+}
+
+/// Zero means none.
+fn time_limit(timeout: Duration) -> Duration {
+    if timeout.is_zero() { NO_TIMEOUT } else { timeout.min(NO_TIMEOUT) }
+}
+
+fn headers(pairs: &[String]) -> Result<HeaderMap, UsageError> {
+    let header = |pair: &String| {
+        let (name, value) = pair.split_once('=')?;
+        let mut value = HeaderValue::try_from(value.trim()).ok()?;
+        value.set_sensitive(true);
+        Some((HeaderName::try_from(name.trim()).ok()?, value))
+    };
+    let invalid = || UsageError("a header (--header or OTEL_EXPORTER_OTLP_HEADERS) is not a valid NAME=VALUE".into());
+    pairs.iter().map(header).collect::<Option<_>>().ok_or_else(invalid)
+}
+
+/// `signal` is `TRACES` or `METRICS`, as in the names of the variables.
+fn url(written: Option<&str>, protocol: Protocol, signal: &str, environment: &Environment) -> Result<Url, UsageError> {
+    let (is_grpc, path) = (protocol == Protocol::Grpc, format!("/v1/{}", signal.to_lowercase()));
+    let own = |name| environment.get(&format!("OTEL_EXPORTER_OTLP_{signal}_{name}"));
+    let written = written.unwrap_or(if is_grpc { "http://localhost:4317" } else { "http://localhost:4318" });
+    let url = if is_grpc && !written.contains("://") {
+        let insecure = own("INSECURE").or(environment.get(otlp::OTEL_EXPORTER_OTLP_INSECURE));
+        let plain = web_url(&format!("http://{written}"));
+        let is_plain = insecure.map_or_else(
+            || plain.as_ref().is_some_and(Endpoint::is_loopback),
+            |flag| flag.eq_ignore_ascii_case("true"),
+        );
+        if is_plain { plain } else { web_url(&format!("https://{written}")) }
+    } else {
+        web_url(written)
+    };
+    let mut url =
+        url.ok_or_else(|| UsageError("--endpoint is not an http or https URL, such as http://localhost:4318".into()))?;
+    let is_whole = own("ENDPOINT").map(str::trim) == Some(written) || url.path().ends_with(&path);
+    if !is_grpc && !is_whole {
+        url.set_path(&format!("{}{path}", url.path().trim_end_matches('/')));
+    }
+    Ok(url)
 }
 
 fn max_value_chars(environment: &Environment) -> Option<usize> {

@@ -46,7 +46,7 @@ impl ExporterKind {
 #[derive(Debug)]
 pub enum Transport {
     Http(HttpClient),
-    Grpc(GrpcClient),
+    Grpc(Box<GrpcClient>),
     File(Arc<FileWriter>),
     Webhook(Webhook),
 }

@@ -41,10 +41,11 @@ impl Filter {
 
 /// The cause of a failure as `policy` allows it: the saved words, or tailspan's own for that `error.type`.
 pub(super) fn narrow_cause(cause: &str, error_type: &str, policy: &Policy) -> String {
-    let kinds = [ErrorType::Api, ErrorType::MaxTurns, ErrorType::Tool, ErrorType::PermissionDenied, ErrorType::Other];
+    use ErrorType::{Api, InvalidOutput, MaxBudget, MaxTurns, Other, PermissionDenied, Tool};
     let ending = |kind| Ending::Error(kind, policy.text(Kind::Errors, cause));
-    let ending = kinds.into_iter().map(ending).find(|ending| ending.error_type() == Some(error_type));
-    ending.as_ref().and_then(Ending::cause).unwrap_or(cause).to_owned()
+    let errors = [Api, MaxTurns, MaxBudget, InvalidOutput, Tool, PermissionDenied].map(ending);
+    let named = errors.into_iter().chain([Ending::Incomplete]).find(|ending| ending.error_type() == Some(error_type));
+    named.unwrap_or(ending(Other)).cause().unwrap_or_default().to_owned()
 }
 
 fn narrow(span: &mut Span, policy: &Policy) {

@@ -46,7 +46,7 @@ impl ExportRuntime {
         };
         if let Some(endpoint) = &destinations.endpoint {
             let transport = match endpoint.protocol {
-                Protocol::Grpc => Transport::Grpc(GrpcClient::new(endpoint)?),
+                Protocol::Grpc => Transport::Grpc(GrpcClient::new(endpoint)?.into()),
                 Protocol::HttpProtobuf | Protocol::HttpJson => Transport::Http(HttpClient::new(endpoint)?),
             };
             add(endpoint.shown(), transport);

@@ -7,5 +7,6 @@ mod content;
 mod delivery;
 mod metrics;
 mod probes;
+mod push;
 mod site;
 mod truth;

@@ -165,8 +165,8 @@ impl Daemon {
         let (outbox_spans, outbox_alerts) = self.queue.backlog();
         let readings = Readings {
             lines: runner.engine.stats.lines,
-            spans: health(false),
-            alerts: health(true),
+            spans: self.queue.runtime.health(Signal::Spans),
+            alerts: self.queue.runtime.health(Signal::Alerts),
             open_subagents: runner.engine.open_subagents().count(),
             oldest_open_subagent: runner.engine.open_subagents().min(),
             outbox_spans,
@@ -212,6 +212,9 @@ impl Daemon {
             let is_done = self.queue.backlog() == (0, 0) && !self.disk_failing || self.output_is_closed();
             Ok(if is_done || !within(1.0) { Next::Stop } else { Next::Pause(READINGS_INTERVAL) })
         })?;
+        // The metrics are pushed once more when they are dropped.
+        self.next_readings = Instant::now();
+        self.take_readings(runner, Time::now());
         match self.queue.backlog() {
             _ if self.disk_failing => {
                 tracing::warn!("stopped; the state could not be saved, so the next start goes back to the last save");

@@ -15,6 +15,7 @@ use signal_hook::iterator::Signals;
 
 use crate::config::{Environment, Input, UsageError, WatchArgs};
 use crate::export::admin::{self, Pulse};
+use crate::export::otlp::meter_provider;
 use crate::export::{DeadLetterFile, ExportRuntime, SendQueue};
 use crate::metrics::Metrics;
 use crate::model::content::Kinds;
@@ -32,7 +33,8 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
     let WatchArgs { delivery, common, .. } = arguments;
     let state = arguments.state.path(environment);
     let Input { paths, roots, mut options } = input(arguments, &state, environment)?;
-    let (destinations, batcher) = (delivery.destinations(environment)?, delivery.batcher(common, false, environment)?);
+    let (mut destinations, batcher) =
+        (delivery.destinations(environment)?, delivery.batcher(common, false, environment)?);
     let signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ])?;
     let store = Store::open(&state)?;
     let (kinds, noted) = (options.policy.kinds, store.note(CONTENT)?);
@@ -56,16 +58,25 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
         tracing::info!("{} does not exist yet, and is waited for", path.display());
     }
     let pulse = Arc::new(Pulse::new());
-    let metrics = arguments.listen.map(|address| listen(address, &runtime, &pulse)).transpose()?;
+    let mut provider = None;
+    if arguments.otlp_metrics {
+        let endpoint = delivery.metrics_endpoint(environment)?;
+        tracing::info!("pushing metrics to {}", endpoint.shown());
+        provider = Some(meter_provider(&endpoint, batcher.envelope.resource_of("tailspan"), &runtime.handle)?);
+    }
+    let metrics = (arguments.listen.is_some() || provider.is_some()).then(|| Metrics::new(provider));
+    if let Some((address, metrics)) = arguments.listen.zip(metrics.as_ref()) {
+        listen(address, metrics, &runtime, &pulse)?;
+    }
     let first_start = store.note(FIRST_START)?.and_then(|time| Time::parse(&time));
     if let Some(first_start) = first_start {
         // A downtime that is longer than `--since` must not leave a gap.
         options.since = options.since.min(first_start);
     }
-    let (kinds, mut runner) = (options.policy.kinds, Runner::new(roots, options, store)?);
+    let mut runner = Runner::new(roots, options, store)?;
     let stopping = watch_signals(signals, runner.waker());
     let mut queue = SendQueue::open(runtime, batcher, &runner.store, runner.waker())?;
-    note_content(kinds, &runner.store, &mut queue)?;
+    queue.outbox.notes.push((CONTENT, ever_allowed.to_string()));
     let now = Time::now();
     runner.engine.stats.warns_of_unknown_kinds = true;
     runner.set_first_start(first_start.unwrap_or(now));
@@ -109,11 +120,16 @@ fn watch_signals(mut signals: Signals, wake: impl Fn() + Send + 'static) -> Arc<
     stopping
 }
 
-fn listen(address: std::net::SocketAddr, runtime: &ExportRuntime, pulse: &Arc<Pulse>) -> anyhow::Result<Metrics> {
+fn listen(
+    address: std::net::SocketAddr,
+    metrics: &Metrics,
+    runtime: &ExportRuntime,
+    pulse: &Arc<Pulse>,
+) -> anyhow::Result<()> {
     let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     listener.set_nonblocking(true)?;
     tracing::info!("serving /metrics, /healthz and /readyz on http://{}", listener.local_addr()?);
-    let (_within, metrics) = (runtime.handle.enter(), Metrics::new());
+    let _within = runtime.handle.enter();
     runtime.handle.spawn(admin::serve(listener.try_into()?, metrics.registry.clone(), pulse.clone()));
-    Ok(metrics)
+    Ok(())
 }

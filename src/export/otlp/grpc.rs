@@ -3,27 +3,29 @@
 use std::error::Error;
 
 use anyhow::Context;
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_client::MetricsServiceClient;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_client::TraceServiceClient;
 use tonic::codec::CompressionEncoding;
 use tonic::metadata::MetadataMap;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Identity};
-use tonic::{Code, Status};
+use tonic::{Code, Request, Response, Status};
 use tonic_types::StatusExt;
 
 use super::{Endpoint, accepted};
 use crate::export::http::install_cryptography;
-use crate::export::reply::{Failure, FailureKind, Reply, quote};
+use crate::export::reply::{Accepted, Failure, FailureKind, Reply, quote};
 
 #[derive(Debug)]
 pub struct GrpcClient {
-    client: TraceServiceClient<Channel>,
+    traces: TraceServiceClient<Channel>,
+    metrics: MetricsServiceClient<Channel>,
     metadata: MetadataMap,
     timeout: std::time::Duration,
 }
 
-/// Must be called within the runtime.
-pub fn channel(endpoint: &Endpoint) -> anyhow::Result<Channel> {
+fn channel(endpoint: &Endpoint) -> anyhow::Result<Channel> {
     let mut channel = Channel::from_shared(endpoint.url.origin().ascii_serialization())?
         .user_agent(concat!("tailspan/", env!("CARGO_PKG_VERSION")))?
         .connect_timeout(endpoint.timeout)
@@ -44,22 +46,38 @@ pub fn channel(endpoint: &Endpoint) -> anyhow::Result<Channel> {
 }
 
 impl GrpcClient {
+    /// Must be called within the runtime.
     pub fn new(endpoint: &Endpoint) -> anyhow::Result<Self> {
-        let mut client = TraceServiceClient::new(channel(endpoint)?);
+        let channel = channel(endpoint)?;
+        let (mut traces, mut metrics) = (TraceServiceClient::new(channel.clone()), MetricsServiceClient::new(channel));
         if endpoint.gzip {
-            client = client.send_compressed(CompressionEncoding::Gzip);
+            traces = traces.send_compressed(CompressionEncoding::Gzip);
+            metrics = metrics.send_compressed(CompressionEncoding::Gzip);
         }
-        Ok(Self { client, metadata: MetadataMap::from_headers(endpoint.headers.clone()), timeout: endpoint.timeout })
+        Ok(Self {
+            traces,
+            metrics,
+            metadata: MetadataMap::from_headers(endpoint.headers.clone()),
+            timeout: endpoint.timeout,
+        })
     }
 
     pub async fn send(&self, request: &ExportTraceServiceRequest) -> Reply {
-        let mut request = tonic::Request::new(request.clone());
-        *request.metadata_mut() = self.metadata.clone();
-        match tokio::time::timeout(self.timeout, self.client.clone().export(request)).await {
-            Ok(Ok(response)) => Ok(accepted(response.into_inner())),
-            Ok(Err(status)) => Err(failure(&status)),
-            Err(_) => Err(Failure::timed_out()),
-        }
+        self.answer(self.traces.clone().export(self.request(request.clone()))).await.map(accepted)
+    }
+
+    pub async fn send_metrics(&self, request: ExportMetricsServiceRequest) -> Reply {
+        let response = self.answer(self.metrics.clone().export(self.request(request))).await?;
+        Ok(Accepted { rejected: 0, message: quote(&response.partial_success.unwrap_or_default().error_message) })
+    }
+
+    fn request<T>(&self, message: T) -> Request<T> {
+        Request::from_parts(self.metadata.clone(), Default::default(), message)
+    }
+
+    async fn answer<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Failure> {
+        let answer = tokio::time::timeout(self.timeout, call).await.map_err(|_| Failure::timed_out())?;
+        answer.map(Response::into_inner).map_err(|status| failure(&status))
     }
 }
 

@@ -1,5 +1,4 @@
-//! OTLP traces over HTTP. `opentelemetry-otlp` is not used for them, since its result does not tell a rejection from
-//! a success.
+//! OTLP over HTTP. Traces do not go through `opentelemetry-otlp`, whose result does not tell a rejection from a success.
 
 use std::io::Write;
 
@@ -34,7 +33,8 @@ impl HttpClient {
         self.post(body.into()).await
     }
 
-    async fn post(&self, mut body: Bytes) -> Reply {
+    /// `body` is a request of any signal, in the encoding of the protocol.
+    pub async fn post(&self, mut body: Bytes) -> Reply {
         let kind = if self.json { "application/json" } else { "application/x-protobuf" };
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(kind))]);
         if self.gzip {

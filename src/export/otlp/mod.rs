@@ -5,6 +5,7 @@ pub(super) mod encode;
 mod file;
 mod grpc;
 mod http;
+mod metrics;
 pub mod request;
 
 use std::time::Duration;
@@ -16,6 +17,7 @@ pub use batch::{Batch, Envelope, Parent};
 pub use file::FileWriter;
 pub use grpc::GrpcClient;
 pub use http::HttpClient;
+pub use metrics::meter_provider;
 
 use super::Tls;
 use super::reply::{Accepted, quote};
