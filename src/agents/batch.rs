@@ -6,11 +6,14 @@ use self_cell::self_cell;
 
 use super::{Format, Marks, Record, formats};
 use crate::framing::LineError;
-use crate::framing::json::{Framer, Piece, to_text};
+use crate::framing::container::{self, Entry};
+use crate::framing::json::{Framer, MAX_LINE_BYTES, Piece, to_text, without_huge_number};
 use crate::model::time::Time;
 
 /// Bounds the memory of a batch of very short lines.
 const MAX_FRAMES: usize = 4096;
+/// Each number that is too large to read costs its record another parse.
+const MAX_HUGE_NUMBERS: usize = 8;
 
 /// Where decoding begins, and how far it goes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -104,10 +107,10 @@ impl Batch {
         self.frames().first().is_some_and(|frame| !matches!(frame.content, Content::Blank | Content::Error(_)))
     }
 
-    /// For a line that was found to be too long without being held.
-    pub fn oversized(bytes: Vec<u8>, start: usize, framer: Framer) -> Self {
+    /// For a line that was found to be too long without being held. `bytes` are those before it.
+    pub fn oversized(bytes: Vec<u8>, framer: Framer) -> Self {
         let after = framer.skip_line().after;
-        Self::new(bytes, |_| vec![Frame { content: Content::Error(LineError::Oversized), end: start, after }])
+        Self::new(bytes, |read| vec![Frame { content: Content::Error(LineError::Oversized), end: read.len(), after }])
     }
 }
 
@@ -129,7 +132,31 @@ impl Decoder {
     }
 
     fn next<'a>(&mut self, bytes: &'a [u8], start: usize) -> Option<Frame<'a>> {
-        let (bytes, mut checked) = (&bytes[start..], false);
+        let bytes = &bytes[start..];
+        let may_be_wrapped = self.framer.needs_whole_line() && container::may_open(bytes);
+        let (content, length) = match may_be_wrapped.then(|| container::next(bytes, self.at_end)).flatten() {
+            None => return self.next_json(bytes, to_text).map(|frame| Frame { end: start + frame.end, ..frame }),
+            Some(Entry::Unfinished) if bytes.len() <= MAX_LINE_BYTES => return None,
+            Some(Entry::Unfinished) => (Content::Error(LineError::Oversized), memchr::memrchr(b'\n', bytes)? + 1),
+            Some(Entry::Error(length)) => (Content::Blank, length),
+            Some(Entry::Output { line, time, length }) => (self.unwrapped(line.trim_ascii(), time), length),
+        };
+        Some(Frame { content, end: start + length, after: self.framer.after(&bytes[..length]) })
+    }
+
+    /// What a container printed as one line.
+    fn unwrapped<'a>(&mut self, line: &[u8], written: Option<Time>) -> Content<'a> {
+        let mut inner = Self { framer: Framer::default(), at_end: true, ..*self };
+        let frame = inner.next_json(line, |json| to_text(json).into_owned().into());
+        self.format = inner.format;
+        match frame.map_or(Content::Blank, |frame| frame.content) {
+            Content::Record(parsed) => Content::Record(Parsed { time: parsed.time.or(written), ..parsed }),
+            content => content,
+        }
+    }
+
+    fn next_json<'b, 'a>(&mut self, bytes: &'b [u8], text: impl Fn(&'b [u8]) -> Cow<'a, str>) -> Option<Frame<'a>> {
+        let mut checked = false;
         loop {
             let frame = self.framer.next(bytes, self.at_end, checked)?;
             let content = match frame.piece {
@@ -137,17 +164,28 @@ impl Decoder {
                 Piece::Text => Content::Error(LineError::NotJson),
                 Piece::Torn => Content::Error(LineError::Torn),
                 Piece::Oversized => Content::Error(LineError::Oversized),
-                Piece::Record { json, prefix_time } => match self.parse(to_text(&bytes[json]), prefix_time) {
+                Piece::Record { json, prefix_time } => match self.parse(text(&bytes[json.clone()]), prefix_time) {
                     Ok(content) => content,
-                    Err(_) if checked => Content::Error(LineError::Torn),
+                    Err(error) if checked => self.repair(to_text(&bytes[json]).into(), error, prefix_time),
                     Err(_) => {
                         checked = true;
                         continue;
                     }
                 },
             };
-            return Some(Frame { content, end: start + frame.length, after: frame.after });
+            return Some(Frame { content, end: frame.length, after: frame.after });
         }
+    }
+
+    fn repair<'a>(&mut self, mut json: String, mut error: serde_json::Error, prefix_time: Option<Time>) -> Content<'a> {
+        for _ in 0..MAX_HUGE_NUMBERS {
+            let Some(repaired) = without_huge_number(&json, &error) else { break };
+            (json, error) = match self.parse(repaired.clone().into(), prefix_time) {
+                Ok(content) => return content,
+                Err(error) => (repaired, error),
+            };
+        }
+        Content::Error(LineError::Torn)
     }
 
     fn parse<'a>(&mut self, json: Cow<'a, str>, prefix_time: Option<Time>) -> serde_json::Result<Content<'a>> {

@@ -160,7 +160,7 @@ impl<'de: 'a, 'a> Shape<'de> for Cow<'a, str> {
 
 impl Shape<'_> for u64 {
     fn from_number(number: f64) -> Option<Self> {
-        (number >= 0.0).then(|| number.round() as u64)
+        (0.0..1e18).contains(&number).then(|| number.round() as u64)
     }
 }
 

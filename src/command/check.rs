@@ -28,6 +28,10 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
     let say = |topic: &str, finding: &str| writeln!(io::stdout(), "{topic:15}{}", printable(finding));
     let mut sound = true;
     say("configuration:", &format!("ok; content: {}", input.options.policy))?;
+    for (agent, folder) in environment.installed_agents() {
+        let advice = if input.paths.contains(&folder) { "" } else { "; not read, unless --agent or a path names it" };
+        say("agent:", &format!("{agent}: {}{advice}", folder.display()))?;
+    }
     for path in input.roots.missing() {
         say("input:", &format!("{} does not exist yet; watch would wait for it", path.display()))?;
     }

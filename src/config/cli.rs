@@ -86,7 +86,7 @@ impl Command {
 
 #[derive(Debug, Args)]
 pub struct ShowArgs {
-    /// Files, directories and globs, or - for standard input [default: Claude Code's transcripts of the last 24h]
+    /// Files, directories and globs, or - for standard input [default: every agent's logs of the last 24h]
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// Only the latest run
@@ -112,7 +112,7 @@ pub struct ShowArgs {
 
 #[derive(Debug, Args)]
 pub struct WatchArgs {
-    /// Files, directories and globs, which need not exist yet [default: Claude Code's transcripts of the last 24h]
+    /// Files, directories and globs, which need not exist yet [default: the last 24h of --agent's logs, or Claude Code's]
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -210,8 +210,11 @@ pub struct StateDir {
     pub(super) state_dir: Option<PathBuf>,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub struct Selection {
+    /// Read only these agents' logs, and with no path, from their own folders
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = agent_parser())]
+    pub(super) agent: Vec<String>,
     /// Pass over conversations that were last written longer ago than this
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub(super) since: Option<Duration>,
@@ -327,6 +330,10 @@ fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
         .ok()
         .and_then(|mut found| found.next())
         .ok_or("give a host and a port, such as 127.0.0.1:9464")
+}
+
+fn agent_parser() -> PossibleValuesParser {
+    PossibleValuesParser::new(agents::ALL.iter().map(|agent| agent.name).chain(["all"]))
 }
 
 fn format_parser() -> impl TypedValueParser<Value = &'static Format> {

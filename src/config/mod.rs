@@ -15,7 +15,7 @@ pub use cli::{CheckArgs, Command, ExecArgs, ExportArgs, LogFormat, ShowArgs, Sta
 use cli::{Common, Selection, StateDir};
 pub use layers::{command, parse};
 
-use crate::agents::{self, DefaultFolder};
+use crate::agents::{self, Agent};
 use crate::model::content::{Policy, Redactor};
 use crate::model::time::Time;
 use crate::runner::Options;
@@ -57,7 +57,14 @@ impl Environment {
         self.0.get(name).map(String::as_str)
     }
 
-    fn locate(&self, folder: &DefaultFolder) -> Option<PathBuf> {
+    /// The names of the agents whose default folder exists, each with that folder.
+    pub fn installed_agents(&self) -> impl Iterator<Item = (&'static str, PathBuf)> {
+        let folders = agents::ALL.iter().filter_map(|agent| Some((agent.name, self.folder_of(agent)?)));
+        folders.filter(|(_, folder)| folder.exists())
+    }
+
+    fn folder_of(&self, agent: &Agent) -> Option<PathBuf> {
+        let folder = agent.default_folder.as_ref()?;
         let moved = folder.variables.iter().find_map(|(name, below)| Some(Path::new(self.get(name)?).join(below)));
         moved.or_else(|| Some(self.home()?.join(folder.below_home)))
     }
@@ -97,6 +104,36 @@ pub struct Input {
 }
 
 impl Selection {
+    fn agents(&self) -> Vec<&'static Agent> {
+        let is_named = |agent: &&Agent| self.agent.iter().any(|name| name == agent.name || name == "all");
+        agents::ALL.iter().copied().filter(is_named).collect()
+    }
+
+    /// The folders to read when no path is named: those of `--agent`, or else the default agent's.
+    fn default_paths(&self, environment: &Environment) -> Result<Vec<PathBuf>, UsageError> {
+        let agents = if self.agent.is_empty() { vec![agents::DEFAULT] } else { self.agents() };
+        let paths: Vec<PathBuf> = agents.iter().filter_map(|agent| environment.folder_of(agent)).collect();
+        let problem = "there is no home directory to find logs in, or the agent has no folder of its own; name a path";
+        if paths.is_empty() { Err(UsageError(problem.into())) } else { Ok(paths) }
+    }
+
+    /// For a command that only looks: with no path, it reads the folder of every agent that has one here.
+    pub fn input_to_view(
+        &self,
+        paths: &[PathBuf],
+        common: &Common,
+        environment: &Environment,
+    ) -> Result<Input, UsageError> {
+        let wanted = self.agents();
+        let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|agent| agent.name == name);
+        let found = environment.installed_agents().filter(|(name, _)| is_wanted(name)).map(|(_, folder)| folder);
+        let found: Vec<PathBuf> = found.filter(|_| paths.is_empty()).collect();
+        if found.is_empty() {
+            return self.input(paths, &[], common, environment);
+        }
+        Self { since: self.since.or(Some(DEFAULT_SINCE)), ..self.clone() }.input(&found, &[], common, environment)
+    }
+
     /// `own` is what the command itself writes.
     pub fn input(
         &self,
@@ -106,10 +143,7 @@ impl Selection {
         environment: &Environment,
     ) -> Result<Input, UsageError> {
         let (paths, since) = if paths.is_empty() {
-            let folder = agents::DEFAULT.default_folder.as_ref().and_then(|folder| environment.locate(folder));
-            let folder =
-                folder.ok_or_else(|| UsageError("there is no home directory to find logs in; name a path".into()))?;
-            (vec![folder], self.since.or(Some(DEFAULT_SINCE)))
+            (self.default_paths(environment)?, self.since.or(Some(DEFAULT_SINCE)))
         } else {
             (paths.to_vec(), self.since)
         };
@@ -119,7 +153,7 @@ impl Selection {
         Ok(Input {
             roots: Roots::new(&files, &excluded, own)?.with_layouts(agents::layouts()),
             paths,
-            options: Options { since, ..common.options(environment)? },
+            options: Options { since, agents: self.agents(), ..common.options(environment)? },
         })
     }
 }

@@ -100,6 +100,16 @@ impl Conversations {
         self.open_by_last_write.iter().map(|(_, key)| *key)
     }
 
+    /// Takes a stretch of time out of every open conversation's silence.
+    pub fn postpone(&mut self, time: Duration) {
+        for key in self.open().collect::<Vec<Key>>() {
+            if let Some(conversation) = self.get_mut(key) {
+                conversation.last_write = conversation.last_write + time;
+            }
+        }
+        self.reindex();
+    }
+
     pub fn count_closed(&self) -> usize {
         self.all.len() - self.open_by_last_write.len()
     }

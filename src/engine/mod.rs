@@ -8,6 +8,8 @@ mod conversation;
 mod conversations;
 mod families;
 mod input;
+#[cfg(test)]
+mod properties;
 mod router;
 mod slice;
 mod stats;

@@ -110,7 +110,8 @@ impl Engine {
         let (line, format) = (parsed.record().line(), parsed.format);
         let stated = line.conversation();
         let has_stated_id = |key: &Key| self.conversations.get(*key).is_some_and(|known| Some(&*known.id) == stated);
-        if let Some(key) = previous.filter(|key| stated.is_none() || has_stated_id(key)) {
+        let has_format = |key: &Key| self.conversations.get(*key).is_none_or(|known| known.format.name == format.name);
+        if let Some(key) = previous.filter(|key| has_format(key) && (stated.is_none() || has_stated_id(key))) {
             return key;
         }
         let key = |scope| conversation_key(format, stated.unwrap_or_default(), scope);

@@ -14,6 +14,8 @@ pub const MAX_LINE_BYTES: usize = 256 << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 /// Bounds the search for a whole record inside a torn line.
 const MAX_RECORD_STARTS: usize = 256;
+/// Bounds the search for a whole record among objects that open inside each other and never close.
+const MAX_UNCLOSED: u8 = 8;
 const MAX_PREFIX_BYTES: usize = 512;
 
 /// A place in the input, between two frames.
@@ -23,6 +25,12 @@ pub struct Framer {
     in_array: bool,
     /// The rest of the line is being passed over.
     skipping: bool,
+    /// Another record follows on the same line.
+    #[serde(default)]
+    mid_line: bool,
+    /// The line up to which objects were found not to close, and how many of them there were.
+    #[serde(default)]
+    unclosed: (u64, u8),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -49,8 +57,9 @@ pub enum Piece {
 
 enum Value {
     Whole(usize),
-    Unfinished,
-    Broken,
+    /// Each with the number of lines that were read.
+    Unfinished(usize),
+    Broken(usize),
 }
 
 impl Framer {
@@ -61,7 +70,7 @@ impl Framer {
 
     /// Whether the next frame ends with its line, and so cannot be known before that.
     pub fn needs_whole_line(self) -> bool {
-        !self.in_array && !self.skipping
+        !self.in_array && !self.skipping && !self.mid_line
     }
 
     /// Passes over a line that is known to be too long.
@@ -86,14 +95,20 @@ impl Framer {
             return Some(frame);
         }
         let too_long = || (bytes.len() > MAX_LINE_BYTES).then(|| self.skip_line());
+        if self.mid_line
+            && !self.in_array
+            && let Value::Whole(length) = measure(bytes)
+        {
+            return Some(self.record(bytes, 0..length));
+        }
         if self.in_array && first == b'{' {
             match measure(bytes) {
                 Value::Whole(length) => return Some(self.record(bytes, 0..length)),
-                Value::Unfinished if !at_end => return too_long(),
-                Value::Unfinished => {
+                Value::Unfinished(_) if !at_end => return too_long(),
+                Value::Unfinished(_) => {
                     return Some(Self { in_array: false, ..self }.frame(Piece::Torn, bytes, bytes.len()));
                 }
-                Value::Broken => {}
+                Value::Broken(_) => {}
             }
         }
         let Some(length) = memchr::memchr(b'\n', bytes).map(|at| at + 1).or(at_end.then_some(bytes.len())) else {
@@ -105,14 +120,19 @@ impl Framer {
         let line = bytes[..length].trim_ascii_end();
         if first == b'{' && line.ends_with(b"}") && !checked && !self.in_array {
             let piece = Piece::Record { json: 0..line.len(), prefix_time: None };
-            return Some(Frame { piece, length, after: Self { lines: self.lines + 1, ..self } });
+            return Some(Frame { piece, length, after: Self { lines: self.lines + 1, mid_line: false, ..self } });
         }
-        if line.ends_with(b"{") && memchr::memchr(b'{', line) == Some(line.len() - 1) {
+        let unclosed = if self.lines < self.unclosed.0 { self.unclosed.1 } else { 0 };
+        if line.ends_with(b"{") && memchr::memchr(b'{', line) == Some(line.len() - 1) && unclosed < MAX_UNCLOSED {
             let start = line.len() - 1;
             match measure(&bytes[start..]) {
                 Value::Whole(length) if !self.in_array => return Some(self.record(bytes, start..start + length)),
-                Value::Unfinished if !at_end => return too_long(),
-                _ => {}
+                Value::Unfinished(_) if !at_end => return too_long(),
+                Value::Unfinished(lines) | Value::Broken(lines) => {
+                    let unclosed = (self.lines + lines as u64 - 1, unclosed + 1);
+                    return Some(Self { unclosed, ..self }.search(bytes, line, length));
+                }
+                Value::Whole(_) => {}
             }
         }
         Some(self.search(bytes, line, length))
@@ -171,7 +191,13 @@ impl Framer {
 
     fn frame(self, piece: Piece, bytes: &[u8], length: usize) -> Frame {
         let lines = self.lines + memchr::memchr_iter(b'\n', &bytes[..length]).count() as u64;
-        Frame { piece, length, after: Self { lines, ..self } }
+        let mid_line = matches!(piece, Piece::Record { .. }) && bytes.get(length) == Some(&b'{');
+        Frame { piece, length, after: Self { lines, mid_line, ..self } }
+    }
+
+    /// The place after `bytes`, which another framing has read.
+    pub fn after(self, bytes: &[u8]) -> Self {
+        self.frame(Piece::Blank, bytes, bytes.len()).after
     }
 }
 
@@ -180,8 +206,9 @@ fn measure(bytes: &[u8]) -> Value {
     match values.next() {
         Some(Ok(_)) => Value::Whole(values.byte_offset()),
         // A number that is cut off is reported as a wrong number, not as the end of the input.
-        Some(Err(error)) if !error.is_eof() && !ends_at(bytes, &error) => Value::Broken,
-        _ => Value::Unfinished,
+        Some(Err(error)) if !error.is_eof() && !ends_at(bytes, &error) => Value::Broken(error.line().max(1)),
+        Some(Err(error)) => Value::Unfinished(error.line().max(1)),
+        None => Value::Unfinished(1),
     }
 }
 
@@ -225,6 +252,16 @@ pub fn to_text(json: &[u8]) -> Cow<'_, str> {
         }
         Cow::Owned(bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
     }
+}
+
+/// The record with `null` for the number that `error` found too large, as `1e999` is.
+pub fn without_huge_number(json: &str, error: &serde_json::Error) -> Option<String> {
+    error.to_string().starts_with("number out of range").then_some(())?;
+    let at =
+        json.split_inclusive('\n').take(error.line().checked_sub(1)?).map(str::len).sum::<usize>() + error.column();
+    let is_in_number = |c: char| c.is_ascii_digit() || "+-.eE".contains(c);
+    let (before, after) = json.split_at_checked(at.checked_sub(1)?)?;
+    Some(format!("{}null{}", before.trim_end_matches(is_in_number), after.trim_start_matches(is_in_number)))
 }
 
 enum Half {

@@ -1,5 +1,6 @@
 //! Splits bytes into records, and says why some bytes are none.
 
+pub mod container;
 pub mod json;
 
 use std::fmt;
@@ -54,6 +55,7 @@ pub enum SkipReason {
     BrokenJson,
     OtherJson,
     Oversized,
+    OtherAgent,
     Otlp,
     Binary,
     Compressed,
@@ -79,6 +81,7 @@ impl fmt::Display for SkipReason {
             Self::BrokenJson => "its JSON is cut off, or spread over several lines that each have a prefix; remove a prefix with `cut`",
             Self::OtherJson => "its JSON holds no agent's events at the top level; if they are wrapped in something, unwrap them, as with `jq -c`",
             Self::Oversized => return LineError::Oversized.fmt(f),
+            Self::OtherAgent => "it is from an agent that --agent leaves out",
             Self::Otlp => "it holds finished spans, which only `tailspan export FILE` sends on",
             Self::Binary => "it is not text",
             Self::Compressed => "it is compressed; unpack it first",

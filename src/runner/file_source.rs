@@ -1,15 +1,16 @@
 //! Gives the engine the records of tracked files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::time::Duration;
 
 use super::Runner;
 use super::placement::{apply_placement, needs_placement};
-use crate::agents::{self, Batch, Decoder, Format};
+use crate::agents::{self, Agent, Batch, Decoder, Format};
 use crate::engine::{Amount, Cursor, Engine, Io, Origin, Source};
-use crate::framing::SkipReason;
+use crate::framing::json::MAX_LINE_BYTES;
+use crate::framing::{DecoderState, SkipReason};
 use crate::model::time::Time;
 use crate::source::{Chunk, FileId, Files, MatchKind, Position, Role, Roots, TrackedFile, measure_line};
 
@@ -26,6 +27,7 @@ pub(super) struct FileSource<'a> {
     files: &'a mut Files,
     roots: &'a Roots,
     forced_format: Option<&'static Format>,
+    agents: &'a [&'static Agent],
     input_is_whole: bool,
     now: Time,
     /// When to read again even if no file changes.
@@ -33,6 +35,8 @@ pub(super) struct FileSource<'a> {
     /// The files that have more to give later without changing.
     unfinished: BTreeSet<FileId>,
     errors: Vec<(FileId, io::Error)>,
+    /// For a file whose batch opens with the ends of earlier parts: each of those, and how many bytes it gave.
+    carried: BTreeMap<FileId, Vec<(FileId, usize)>>,
 }
 
 /// What lies at a position.
@@ -45,30 +49,41 @@ pub(super) enum Decoded {
     Changed,
 }
 
+/// A file as it was last seen, and where to read it.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    pub file: &'a File,
+    pub size: u64,
+    pub position: Position,
+    /// The start of the first line, which a rotation left in earlier files.
+    pub carried: &'a [u8],
+}
+
 /// Reads on until there is a whole frame.
-pub(super) fn decode(file: &File, at: Position, size: u64, amount: Amount, decoder: Decoder) -> io::Result<Decoded> {
+pub(super) fn decode(place: Place, amount: Amount, decoder: Decoder) -> io::Result<Decoded> {
+    let Place { file, size, position, carried } = place;
     let mut wanted = if let Amount::Bytes(bytes) = amount { bytes } else { FIRST_RECORD_BYTES };
     let decoder = Decoder { first_record_only: amount == Amount::FirstRecord, ..decoder };
     loop {
-        let Some(Chunk { bytes, start, reaches_end }) = Chunk::read(file, at, size.max(at.offset), wanted)? else {
+        let Some(Chunk { bytes, start, reaches_end }) = Chunk::read(file, position, size, wanted)? else {
             return Ok(Decoded::Changed);
         };
+        let (length, bytes) =
+            (bytes.len() - start, if carried.is_empty() { bytes } else { [carried, &bytes].concat() });
         let batch = Decoder { at_end: decoder.at_end && reaches_end, ..decoder }.decode(bytes, start);
         let unread = &batch.bytes()[start..];
         if !batch.frames().is_empty() {
             return Ok(Decoded::Frames(batch, start));
-        } else if reaches_end || unread.len() < wanted && at.offset + unread.len() as u64 > size {
-            return Ok(Decoded::End { is_torn: !unread.is_empty() });
+        } else if reaches_end || position.offset + length as u64 > size.max(position.offset) {
+            return Ok(Decoded::End { is_torn: length > 0 });
         }
-        wanted = 4 * unread.len();
-        if unread.len() >= LONG_LINE_BYTES && decoder.framer.needs_whole_line() && !unread.contains(&b'\n') {
-            let Some(length) = measure_line(file, at.offset)? else {
-                return Ok(Decoded::Frames(
-                    Batch::oversized(batch.bytes()[..start].into(), start, decoder.framer),
-                    start,
-                ));
+        wanted = 4 * length;
+        if length >= LONG_LINE_BYTES && decoder.framer.needs_whole_line() && !unread.contains(&b'\n') {
+            let Some(length) = measure_line(file, position.offset)? else {
+                let read = batch.bytes()[..start + carried.len()].to_vec();
+                return Ok(Decoded::Frames(Batch::oversized(read, decoder.framer), start));
             };
-            wanted = length + 1;
+            wanted = wanted.max(length + 1);
         }
     }
 }
@@ -76,34 +91,41 @@ pub(super) fn decode(file: &File, at: Position, size: u64, amount: Amount, decod
 impl FileSource<'_> {
     fn try_read(&mut self, id: FileId, amount: Amount) -> io::Result<Option<Cursor>> {
         let Some(handle) = self.files.open(id)? else { return Ok(None) };
-        let Some(file) = self.files.get(id).cloned() else { return Ok(None) };
+        let Some(mut file) = self.files.get(id).cloned() else { return Ok(None) };
         if file.role == Role::Foreign && file.position.is_in(&handle)? {
             return Ok(None);
         }
-        let is_over = self.input_is_whole || file.missing_since.is_some_and(|since| since + NEWLINE_WAIT <= self.now);
         let decoder = Decoder {
             framer: file.decoder.framer,
             format: file.decoder.format.as_deref().and_then(agents::format),
             forced: self.forced_format,
-            at_end: is_over,
             ..Decoder::default()
         };
-        if file.position.offset == 0 && self.skip_if_foreign(id, &handle, file.size)? {
-            return Ok(None);
+        let mut carried = Vec::new();
+        if file.position.offset == 0 {
+            if self.skip_if_foreign(id, &handle, file.size)? {
+                return Ok(None);
+            }
+            carried = self.carry_over(id, &mut file.decoder)?;
         }
-        let mut decoded = decode(&handle, file.position, file.size, amount, decoder)?;
+        let place = Place { file: &handle, size: file.size, position: file.position, carried: &carried };
+        let mut decoded = decode(place, amount, decoder)?;
+        let is_over = self.input_is_whole || file.missing_since.is_some_and(|since| since + NEWLINE_WAIT <= self.now);
         let is_quiet = self.is_quiet(&file);
-        if is_quiet && matches!(decoded, Decoded::End { is_torn: true }) {
-            let without_newline =
-                decode(&handle, file.position, file.size, amount, Decoder { at_end: true, ..decoder })?;
-            if matches!(&without_newline, Decoded::Frames(batch, _) if batch.opens_with_json()) {
+        if (is_quiet || is_over) && matches!(decoded, Decoded::End { is_torn: true }) {
+            let without_newline = decode(place, amount, Decoder { at_end: true, ..decoder })?;
+            let is_whole = matches!(&without_newline, Decoded::Frames(batch, _) if batch.opens_with_json());
+            if is_whole || is_over && !self.files.has_unread_later_part(id) {
                 decoded = without_newline;
             }
         }
         match decoded {
             Decoded::Frames(batch, start) => {
                 let is_first = file.position.offset == 0 && file.role != Role::Child;
-                if is_first && !self.files.may_begin(id, &handle) || self.place_late(id, &file, &batch) {
+                if is_first && !self.files.may_begin(id, &handle)
+                    || self.skip_if_unwanted(id, &batch)
+                    || self.place_late(id, &file, &batch)
+                {
                     return Ok(None);
                 }
                 return Ok(Some(Cursor::new(batch, start, file.decoder.clone(), self.origin(file, start))));
@@ -117,6 +139,53 @@ impl FileSource<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// A file goes on where its earlier parts stopped: in their conversation, and in the line that they left
+    /// unfinished, whose bytes this gives.
+    fn carry_over(&mut self, id: FileId, state: &mut DecoderState) -> io::Result<Vec<u8>> {
+        let (mut bytes, mut givers) = (Vec::new(), Vec::new());
+        for part in self.files.earlier_parts(id) {
+            let Some(file) = self.files.get(part) else { continue };
+            state.conversation = file.decoder.conversation.or(state.conversation);
+            let (position, size, rest) = (file.position, file.size, file.unread());
+            if file.caught_up
+                && rest > 0
+                && bytes.len() as u64 + rest <= MAX_LINE_BYTES as u64
+                && let Some(handle) = self.files.open(part)?
+                && let Some(chunk) = Chunk::read(&handle, position, size, MAX_LINE_BYTES)?
+            {
+                bytes.extend_from_slice(&chunk.bytes[chunk.start..]);
+                givers.push((part, chunk.bytes.len() - chunk.start));
+            }
+        }
+        self.carried.insert(id, givers);
+        Ok(bytes)
+    }
+
+    /// Moves the earlier parts past what was `taken` of their bytes. Gives how many bytes they gave.
+    fn advance_earlier_parts(&mut self, id: FileId, mut taken: usize) -> usize {
+        let givers = self.carried.remove(&id).unwrap_or_default();
+        for (part, length) in &givers {
+            let handle = self.files.open(*part).ok().flatten();
+            if let Some((handle, file)) = handle.zip(self.files.get_mut(*part)) {
+                let offset = file.position.offset + taken.min(*length) as u64;
+                file.position = Position::at(&handle, offset).unwrap_or(Position { offset, ..file.position });
+            }
+            taken = taken.saturating_sub(*length);
+        }
+        givers.iter().map(|(_, length)| length).sum()
+    }
+
+    fn skip_if_unwanted(&mut self, id: FileId, batch: &Batch) -> bool {
+        let is_wanted =
+            |format: &Format| self.agents.iter().flat_map(|agent| agent.formats).any(|own| own.name == format.name);
+        let is_unwanted =
+            !self.agents.is_empty() && batch.records().next().is_some_and(|first| !is_wanted(first.format));
+        if let Some(file) = is_unwanted.then(|| self.files.get_mut(id)).flatten() {
+            (file.decoder.skip_reason, file.passed_over) = (SkipReason::OtherAgent, true);
+        }
+        is_unwanted
     }
 
     /// Whether the writer seems to have stopped, so that a last line will not get its newline.
@@ -175,8 +244,9 @@ impl Source for FileSource<'_> {
     }
 
     fn advance(&mut self, id: FileId, cursor: Cursor) {
+        let carried = self.advance_earlier_parts(id, cursor.offset());
         if let Some(file) = Some(id).filter(|_| cursor.taken > 0).and_then(|id| self.files.get_mut(id)) {
-            file.position = file.position.after(&cursor.batch.bytes()[..cursor.offset()]);
+            file.position = file.position.after(cursor.batch.bytes().get(carried..cursor.offset()).unwrap_or_default());
             (file.decoder, file.passed_over) = (cursor.state, false);
         }
     }
@@ -198,6 +268,8 @@ impl Runner {
             files: &mut self.files,
             roots: &self.roots,
             forced_format: self.forced_format,
+            agents: &self.agents,
+            carried: BTreeMap::new(),
             input_is_whole: self.engine.input_is_whole,
             now,
             revisit: None,

@@ -1,7 +1,7 @@
 //! Keeps up with files as they change. Polling finds every change; notifications make it prompt.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::Runner;
@@ -19,13 +19,17 @@ const MIN_SWEEP_PAUSE: Duration = Duration::from_millis(500);
 const MAX_SWEEP_PAUSE: Duration = Duration::from_secs(60);
 /// The least time between two looks for silent runs.
 const SILENCE_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_NEW_PATHS: usize = 64;
 
 pub(super) struct Follower {
     notifier: Notifier,
+    /// The paths with nothing read that notifications named lately.
+    new_paths: Vec<PathBuf>,
+    /// Both clocks at the last look for silent runs.
+    last_silence_check: (Instant, Time),
     pause_factor: u32,
     next_poll: Instant,
     next_sweep: Instant,
-    next_silence_check: Instant,
     /// The shortest time that a sweep has taken lately. One that found work says little of the next.
     sweep_cost: Option<Duration>,
 }
@@ -36,12 +40,14 @@ impl Follower {
         self.next_poll.min(self.next_sweep).saturating_duration_since(Instant::now())
     }
 
-    pub fn is_silence_check_due(&mut self) -> bool {
-        let is_due = self.next_silence_check <= Instant::now();
-        if is_due {
-            self.next_silence_check = Instant::now() + SILENCE_INTERVAL;
-        }
-        is_due
+    /// If it is time to look for silent runs: how far the wall clock has jumped ahead since the last look, as it does
+    /// when it is set or the machine wakes from sleep.
+    pub fn poll_silence_check(&mut self, now: Time) -> Option<Duration> {
+        let (instant, time) = self.last_silence_check;
+        (instant.elapsed() >= SILENCE_INTERVAL).then(|| {
+            self.last_silence_check = (Instant::now(), now);
+            now.since(time).saturating_sub(instant.elapsed())
+        })
     }
 
     fn refresh(&mut self, runner: &mut Runner) {
@@ -49,6 +55,20 @@ impl Follower {
         let mut needs_sweep = changes.overflowed;
         for path in &changes.paths {
             needs_sweep |= !self.look_at(path, runner);
+        }
+        if !changes.overflowed && !changes.paths.is_empty() {
+            let files = &runner.files;
+            let is_new = |path: &PathBuf| {
+                files
+                    .at_path(path)
+                    .and_then(|id| files.get(id))
+                    .is_none_or(|file| file.position.offset == 0 || file.is_rotated())
+            };
+            self.new_paths.drain(..self.new_paths.len().saturating_sub(MAX_NEW_PATHS));
+            self.new_paths.extend(changes.paths.into_iter().filter(is_new));
+            runner.files.notified = Some(std::mem::take(&mut self.new_paths));
+            runner.take_changes(now);
+            self.new_paths = runner.files.notified.take().unwrap_or_default();
         }
         for main in runner.idle_files.take_unwatched() {
             self.look_at_children(main, runner);
@@ -132,7 +152,8 @@ impl Runner {
             pause_factor: if notifications { SWEEP_PAUSE_FACTOR } else { POLLING_PAUSE_FACTOR },
             next_poll: now,
             next_sweep: now,
-            next_silence_check: now,
+            new_paths: Vec::new(),
+            last_silence_check: (now, Time::now()),
             sweep_cost: None,
         }));
         self.sweep();

@@ -20,7 +20,7 @@ use follow::Follower;
 use idle_files::IdleFileIndex;
 pub use pipe::PipeInput;
 
-use crate::agents::Format;
+use crate::agents::{Agent, Format};
 use crate::engine::{Engine, FinishedSpans};
 use crate::model::content::Policy;
 use crate::model::time::Time;
@@ -32,10 +32,12 @@ const HISTORY_AGE: Duration = Duration::from_secs(300);
 /// Bounds a round in which many conversations end and few bytes are read.
 const MAX_STEPS_PER_ROUND: usize = 512;
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Options {
     pub policy: Policy,
     pub format: Option<&'static Format>,
+    /// The agents whose files are read, if not all.
+    pub agents: Vec<&'static Agent>,
     /// Files last written before this are passed over, until they are written again.
     pub since: Time,
     pub idle_timeout: Option<Duration>,
@@ -71,12 +73,14 @@ pub struct Runner {
     follower: Option<Box<Follower>>,
     wakes: (SyncSender<()>, Receiver<()>),
     forced_format: Option<&'static Format>,
+    agents: Vec<&'static Agent>,
     since: Time,
     idle_timeout: Option<Duration>,
     /// When the state directory was first used, for a daemon.
     first_start: Option<Time>,
     /// Main files to be read again even if they do not change.
     revisits: BTreeMap<FileId, Time>,
+    deleted_pod_logs: BTreeSet<FileId>,
     /// The hashes of the paths that were reported as unreadable, so that each is named once.
     reported: BTreeSet<u64>,
     /// When the last commit was, and how many lines had been used by then.
@@ -105,6 +109,8 @@ impl Runner {
             idle_timeout: options.idle_timeout,
             first_start: None,
             revisits: BTreeMap::new(),
+            deleted_pod_logs: BTreeSet::new(),
+            agents: options.agents,
             reported: BTreeSet::new(),
             last_commit: None,
         };

@@ -3,11 +3,11 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Runner;
-use super::file_source::{Decoded, decode};
+use super::file_source::{Decoded, Place, decode};
 use crate::agents::{self, Batch, Decoder, Extent};
 use crate::engine::{Amount, Key, conversation_key};
 use crate::model::time::Time;
-use crate::source::{FileId, Files, MatchKind, Membership, Position, Role, TrackedFile, path_hash};
+use crate::source::{FileId, Files, MatchKind, Membership, Pod, Position, Role, TrackedFile, path_hash};
 
 /// How many frames are looked at for what a file is, before it is left to its reading to find out.
 const MAX_PEEKED: usize = 200;
@@ -91,6 +91,9 @@ impl Runner {
         let Some(file) = self.files.get(id).filter(|file| file.modified >= self.since || !file.passed_over) else {
             return;
         };
+        if file.missing_since.is_some() && file.decoder.format.is_some() && Pod::of(&file.path).is_some() {
+            self.deleted_pod_logs.insert(id);
+        }
         let is_wanted = file.match_kind > MatchKind::Companion;
         let Some(family) = family.filter(|_| file.role == Role::Child) else {
             if is_wanted {
@@ -115,7 +118,8 @@ impl Runner {
         let format = file.decoder.format.as_deref().and_then(agents::format);
         let mut decoder = Decoder { format, forced: self.forced_format, at_end: true, ..Decoder::default() };
         while peeked < MAX_PEEKED
-            && let Ok(Decoded::Frames(batch, _)) = decode(&handle, position, size, Amount::FirstRecord, decoder)
+            && let Ok(Decoded::Frames(batch, _)) =
+                decode(Place { file: &handle, size, position, carried: &[] }, Amount::FirstRecord, decoder)
         {
             if let Some(seen) = look(&mut self.files, &batch) {
                 return Some(seen);

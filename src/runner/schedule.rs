@@ -1,5 +1,6 @@
 //! Chooses what the engine does next: which file it reads, and which conversation it ends.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::Runner;
@@ -9,6 +10,10 @@ use crate::model::time::Time;
 use crate::source::FileId;
 
 const RETRY_WAITING: Duration = Duration::from_millis(500);
+/// A wall clock that gains more than this has jumped, and the agents were not silent for that time.
+const MAX_CLOCK_DRIFT: Duration = Duration::from_secs(5);
+/// How long a deleted pod's log is still read.
+const POD_GRACE: Duration = Duration::from_secs(3);
 /// When the input is whole, this many cut-off conversations stay open in case they go on in a later file.
 const MAX_CUT_OFF: usize = 32;
 
@@ -97,9 +102,13 @@ impl Runner {
 
     /// Ends what has fallen silent. Gives whether that has left more to do at once.
     pub(super) fn end_silent_runs(&mut self, now: Time) -> bool {
-        if !self.follower.as_mut().is_some_and(|follower| follower.is_silence_check_due()) {
+        let Some(jump) = self.follower.as_mut().and_then(|follower| follower.poll_silence_check(now)) else {
             return false;
+        };
+        if jump > MAX_CLOCK_DRIFT {
+            self.engine.conversations.postpone(jump);
         }
+        self.end_deleted_pods(now);
         let mut has_more = false;
         for key in self.engine.due(now) {
             // A write that no notification told of is no silence.
@@ -116,6 +125,22 @@ impl Runner {
             has_more = true;
         }
         has_more
+    }
+
+    /// A pod that is gone writes no more, so its runs need not wait for the idle timeout.
+    fn end_deleted_pods(&mut self, now: Time) {
+        let is_due = |log: &FileId| {
+            let file = self.files.get(*log).filter(|file| !self.files.queue.has_group(file.group));
+            file.is_some_and(|file| file.missing_since.is_none_or(|since| since + POD_GRACE <= now))
+        };
+        for log in self.deleted_pod_logs.extract_if(.., is_due).collect::<Vec<FileId>>() {
+            let file = self.files.get(log).filter(|file| !file.path.parent().is_some_and(Path::exists));
+            let Some(group) = file.map(|file| file.group) else { continue };
+            let open = self.engine.conversations.iter().filter(|(_, open)| open.group == group && open.is_open());
+            for key in open.map(|(key, _)| key).collect::<Vec<Key>>() {
+                self.expire(key, Timeout::Final, now);
+            }
+        }
     }
 
     fn silent_orphans(&self, now: Time) -> Option<Key> {

@@ -44,7 +44,10 @@ pub struct Position {
 impl Position {
     /// As if all of `file` had been read.
     pub fn at_end_of(file: &File) -> io::Result<Self> {
-        let offset = file.metadata()?.len();
+        Self::at(file, file.metadata()?.len())
+    }
+
+    pub fn at(file: &File, offset: u64) -> io::Result<Self> {
         let mut bytes = vec![0; offset.min(FINGERPRINT_BYTES) as usize];
         let last = offset - bytes.len() as u64;
         let mut hash = |at| file.read_exact_at(&mut bytes, at).map(|()| xxh3_64(&bytes));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -45,6 +45,9 @@ pub struct Files {
     pub(super) changed: Vec<FileId>,
     /// Files that were forgotten since the caller last asked.
     removed: Vec<FileId>,
+    /// While changes that notifications told of are taken: the untracked or unread paths that they named lately.
+    /// A file that is gone can only have become one of those, so its folder need not be listed.
+    pub notified: Option<Vec<PathBuf>>,
     pub queue: Queue,
     /// Files whose saved state is out of date, removed ones too.
     pub unsaved: BTreeSet<FileId>,

@@ -7,6 +7,7 @@ mod layout;
 mod notifier;
 mod parts;
 pub mod pipe;
+mod pod;
 mod queue;
 mod roots;
 mod rotation;
@@ -16,4 +17,5 @@ pub use file::{FileId, Inode, Membership, Position, Role, TrackedFile, path_hash
 pub use files::Files;
 pub use layout::Layout;
 pub use notifier::Notifier;
+pub use pod::Pod;
 pub use roots::{Found, MatchKind, Roots};

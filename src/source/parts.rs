@@ -1,9 +1,12 @@
 //! Decides whether a file may be read from its start. A position shows a rotation that comes after it, but a file
 //! with no position yet may be a copy of what was read, or may follow a part that has not been seen.
 
+use std::cmp::Ordering;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+
+use rustc_hash::FxHashMap;
 
 use super::file::{FileId, Inode, Position, TrackedFile, path_hash, rotation_group_of};
 use super::{Files, MatchKind};
@@ -18,6 +21,8 @@ pub(super) struct Listing {
     /// The folder's modification time, if any later change is sure to move that.
     valid_for: Option<SystemTime>,
     parts: Vec<(u64, PathBuf)>,
+    /// When all parts of a group were last found in order, since the folder last changed.
+    verified: FxHashMap<u64, Time>,
 }
 
 impl Files {
@@ -31,17 +36,59 @@ impl Files {
             self.copies.insert(id, original);
             return false;
         }
-        let changed = self.changed.len();
-        let is_still = self.observe_parts(&file);
-        for other in self.group(file.group).filter(|other| *other != id).collect::<Vec<FileId>>() {
-            self.verify(other, &file);
-        }
-        let is_part = |id: &FileId| self.get(*id).is_none_or(|file| file.is_rotated() || file.missing_since.is_some());
-        if !is_still || !self.lost.is_empty() || self.changed[changed..].iter().any(is_part) {
+        if !self.is_verified(&file) && !self.verify_group(id, &file) {
             self.changed.push(id);
             return false;
         }
         !self.skip_if_overtaken(id, handle) && !self.inherit(&file, handle)
+    }
+
+    /// A rotated part needs no look at its relatives if neither it nor its folder has changed since the last.
+    fn is_verified(&mut self, part: &TrackedFile) -> bool {
+        let listing = part.path.parent().filter(|_| part.is_rotated()).and_then(|folder| {
+            let listing = self.listings.get_mut(&path_hash(folder))?;
+            listing.refresh(folder);
+            listing.verified.get(&part.group)
+        });
+        listing.is_some_and(|verified| part.changed < (*verified - CLOCK_TICK).0.cast_signed())
+    }
+
+    /// Gives whether no earlier part turned up, and no relative has changed.
+    fn verify_group(&mut self, id: FileId, file: &TrackedFile) -> bool {
+        let (began, changed) = (Time::now(), self.changed.len());
+        let is_still = self.observe_parts(file);
+        for other in self.group(file.group).filter(|other| *other != id).collect::<Vec<FileId>>() {
+            self.verify(other, file);
+        }
+        let is_part = |id: &FileId| self.get(*id).is_none_or(|file| file.is_rotated() || file.missing_since.is_some());
+        let is_in_order = is_still && self.lost.is_empty() && !self.changed[changed..].iter().any(is_part);
+        let listing = file.path.parent().and_then(|folder| self.listings.get_mut(&path_hash(folder)));
+        if let Some(listing) = listing.filter(|_| is_in_order && file.is_rotated()) {
+            listing.verified.insert(file.group, began);
+        }
+        is_in_order
+    }
+
+    /// The files of the same log that come before this one, oldest first. Copies that repeat their original are none.
+    pub fn earlier_parts(&self, id: FileId) -> Vec<FileId> {
+        let mut parts: Vec<_> = self.relatives(id).filter(|(_, order)| order.is_lt()).map(|(part, _)| part).collect();
+        parts.sort_by_cached_key(|part| self.get(*part).map(TrackedFile::rank));
+        parts
+    }
+
+    pub fn has_unread_later_part(&self, id: FileId) -> bool {
+        let is_unread = |part| self.get(part).is_some_and(|part| part.position.offset == 0 && part.size > 0);
+        self.relatives(id).any(|(part, order)| order.is_gt() && is_unread(part))
+    }
+
+    fn relatives(&self, id: FileId) -> impl Iterator<Item = (FileId, Ordering)> {
+        let file = self.get(id).filter(|file| file.began.is_none());
+        file.into_iter().flat_map(move |file| {
+            let parts = self.group(file.group).filter(move |part| *part != id && !self.copies.contains_key(part));
+            let parts = parts.filter_map(|part| Some((part, self.get(part).filter(|part| !part.passed_over)?)));
+            let rank = (file.rank(), id);
+            parts.map(move |(part, other)| (part, (other.rank(), part).cmp(&rank)))
+        })
     }
 
     /// The file that a part is only a copy of, for as long as that is not truncated.
@@ -123,6 +170,7 @@ impl Listing {
         if modified.is_some() && modified == self.valid_for {
             return;
         }
+        self.verified.clear();
         self.valid_for = modified.filter(|time| time.elapsed().is_ok_and(|age| age > CLOCK_TICK));
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         let paths =

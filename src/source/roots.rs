@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use globset::{Glob, GlobBuilder, GlobMatcher, GlobSet};
+use rustix::io::Errno;
 use walkdir::WalkDir;
 
 use super::Layout;
@@ -149,6 +150,7 @@ impl Roots {
                 Err(error) => {
                     if let (Some(path), Some(cause)) = (error.path(), error.io_error())
                         && !matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+                        && Errno::from_io_error(cause) != Some(Errno::LOOP)
                     {
                         visit(Found::Unreadable(path, cause));
                     }

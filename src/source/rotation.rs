@@ -34,7 +34,13 @@ impl Files {
     }
 
     fn recover_in(&mut self, folder: &Path, lost: &[FileId], now: Time) {
-        let neighbours = list(folder);
+        let is_gone = |id: &FileId| self.get(*id).is_none_or(|file| !file.path.exists());
+        let notified = self.notified.as_ref().filter(|_| lost.iter().all(is_gone));
+        let neighbours = match notified {
+            Some(paths) => newest_first(paths.iter().filter(|path| path.parent() == Some(folder)).cloned()),
+            None => newest_first(fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())),
+        };
+        let is_deletion = notified.is_some() && neighbours.is_empty();
         let by_inode: FxHashMap<Inode, &Path> =
             neighbours.iter().map(|(path, metadata)| (Inode::of(metadata), &**path)).collect();
         let unread: Vec<&(PathBuf, Metadata)> =
@@ -59,7 +65,9 @@ impl Files {
         }
         for file in left.iter().filter(|file| file.match_kind != MatchKind::Outside) {
             self.take_up_name(file);
-            self.observe_parts(file);
+            if !is_deletion {
+                self.observe_parts(file);
+            }
             let held: Vec<FileId> = self.group(file.group).filter(|id| self.copies.contains_key(id)).collect();
             self.changed.extend(held);
         }
@@ -141,9 +149,7 @@ fn possible_copies<'a>(file: &TrackedFile, unread: &[&'a (PathBuf, Metadata)]) -
     relatives.into_iter().chain(others).take(MAX_COPIES_TRIED)
 }
 
-/// A folder's files, newest first.
-fn list(folder: &Path) -> Vec<(PathBuf, Metadata)> {
-    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+fn newest_first(paths: impl Iterator<Item = PathBuf>) -> Vec<(PathBuf, Metadata)> {
     let mut files: Vec<(PathBuf, Metadata)> = paths
         .filter_map(|path| Some((fs::metadata(&path).ok().filter(Metadata::is_file)?, path)))
         .map(|(metadata, path)| (path, metadata))

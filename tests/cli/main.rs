@@ -23,5 +23,6 @@ mod protocols;
 mod recordings;
 mod spans;
 mod streams;
+mod structure;
 mod times;
 mod wrappings;

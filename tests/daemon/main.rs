@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod containers;
 mod delivery;
 mod faults;
 mod inspection;

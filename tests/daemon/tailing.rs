@@ -1,4 +1,4 @@
-//! Each line is read once, whatever happens to its file. `src/pipeline/model_test.rs` mixes these at random.
+//! Each line is read once, whatever happens to its file.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -54,6 +54,18 @@ fn rotation_by_rename() {
         rig.scratch.append(LOG, runs(&["d"]));
     };
     expect_after(rotate_twice, &["a", "b", "c", "d"]);
+}
+
+#[test]
+fn a_line_that_a_rotation_splits_is_joined() {
+    let line = runs(&["b"]);
+    let (start, rest) = line.split_at(line.len() - 20);
+    let split = |rig: &Rig| {
+        rig.scratch.append(LOG, start);
+        rig.copy_and_truncate(LOG, "logs/run.jsonl.1");
+        rig.scratch.append(LOG, rest.to_owned() + &runs(&["c"]));
+    };
+    expect_after(split, &["a", "b", "c"]);
 }
 
 #[test]

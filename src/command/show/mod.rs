@@ -23,7 +23,7 @@ const NO_RUN: &str = "no agent events: the input has only bookkeeping lines, and
 const STILL_AT_WORK: Duration = Duration::from_secs(600);
 
 pub fn run(arguments: &ShowArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
-    let input = arguments.selection.input(&arguments.paths, &[], &arguments.common, environment)?;
+    let input = arguments.selection.input_to_view(&arguments.paths, &arguments.common, environment)?;
     let mut screen = Screen::new(arguments.full, environment);
     if arguments.follow {
         return follow::run(arguments, input, screen);

@@ -57,6 +57,14 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
     for path in roots.missing() {
         tracing::info!("{} does not exist yet, and is waited for", path.display());
     }
+    for (agent, folder) in environment.installed_agents().filter(|_| arguments.paths.is_empty()) {
+        if !paths.contains(&folder.display().to_string()) {
+            tracing::info!(
+                "{agent} has logs in {}, which are not read; to read them, add it to --agent",
+                folder.display()
+            );
+        }
+    }
     let pulse = Arc::new(Pulse::new());
     let mut provider = None;
     if arguments.otlp_metrics {

@@ -1,0 +1,101 @@
+//! The logs of container runtimes, written, rotated and removed as the kubelet does it.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::rig::{Rig, assert_same_spans};
+use crate::support::spans::Span;
+use crate::support::{export, stream};
+
+const LOG: &str = "pods/team_review-1_0b5c/agent/0.log";
+const FRAGMENT_BYTES: usize = 16 << 10;
+
+/// The showcase with one line of 5 MB. Lines that have no time get that of the line before them.
+fn timed_lines() -> Vec<(String, String)> {
+    let text = fs::read_to_string(stream("showcase")).unwrap();
+    let mut lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let long = lines.iter().position(|line| line["type"] == "user").unwrap();
+    lines[long]["padding"] = "x".repeat(5 << 20).into();
+    let mut time = lines.iter().find_map(|line| line["timestamp"].as_str()).unwrap().to_owned();
+    let with_time = |mut line: Value| {
+        time = line["timestamp"].as_str().unwrap_or(&time).to_owned();
+        line["timestamp"] = time.clone().into();
+        (time.clone(), line.to_string())
+    };
+    lines.into_iter().map(with_time).collect()
+}
+
+/// The log's own lines. A line of standard error, itself in two fragments, stands between any two fragments.
+fn wrapped(wrap: fn(&str, &str, &str, bool) -> String) -> Vec<String> {
+    let mut log = Vec::new();
+    for (time, line) in timed_lines() {
+        let mut rest = &*line;
+        while !rest.is_empty() {
+            let fragment;
+            (fragment, rest) = rest.split_at(rest.floor_char_boundary(FRAGMENT_BYTES));
+            log.push(wrap(&time, "stderr", r#"{"type":"result","#, false));
+            log.push(wrap(&time, "stdout", fragment, rest.is_empty()));
+            log.push(wrap(&time, "stderr", r#""is_error":true}"#, true));
+        }
+    }
+    log
+}
+
+fn cri(time: &str, stream: &str, text: &str, is_last: bool) -> String {
+    format!("{time} {stream} {} {text}\n", if is_last { "F" } else { "P" })
+}
+
+fn docker(time: &str, stream: &str, text: &str, is_last: bool) -> String {
+    format!(
+        "{}\n",
+        json!({ "log": format!("{text}{}", if is_last { "\n" } else { "" }), "stream": stream, "time": time })
+    )
+}
+
+fn bare(rig: &Rig) -> Vec<Span> {
+    export(
+        &rig.scratch.write("bare.jsonl", timed_lines().into_iter().map(|(_, line)| line + "\n").collect::<String>()),
+        &[],
+    )
+}
+
+#[test]
+fn fragments_give_the_trace_of_the_bare_stream() {
+    let rig = Rig::new();
+    let expected = bare(&rig);
+    for wrap in [cri, docker] {
+        assert_same_spans(export(&rig.scratch.write(LOG, wrapped(wrap).concat()), &[]), expected.clone());
+    }
+}
+
+#[test]
+fn a_line_is_joined_across_rotations_and_restarts() {
+    let (rig, log) = (Rig::new(), wrapped(cri));
+    let expected = bare(&rig);
+    let mut parts = log.chunks(log.len() / 3 + 1).map(<[String]>::concat).enumerate().peekable();
+    while let Some((number, part)) = parts.next() {
+        rig.scratch.write(LOG, part);
+        let daemon = rig.watch(&["pods"]);
+        if parts.peek().is_none() {
+            rig.wait_for_spans(expected.len());
+        }
+        assert!(!daemon.stop().contains("skipped"));
+        rig.rename(LOG, &format!("{LOG}.20260101-00000{number}"));
+    }
+    assert_same_spans(rig.receiver.spans(), expected.clone());
+    assert_same_spans(export(&rig.scratch.path("pods"), &[]), expected);
+}
+
+#[test]
+fn a_pods_deletion_ends_its_open_run() {
+    let rig = Rig::new();
+    rig.scratch.write(LOG, wrapped(cri)[..12].concat());
+    let daemon = rig.watch(&["pods"]);
+    rig.wait_for_status("open_runs", 1);
+    fs::remove_dir_all(rig.scratch.path("pods/team_review-1_0b5c")).unwrap();
+    rig.wait_for_status("open_runs", 0);
+    daemon.stop();
+    let root = rig.receiver.spans().into_iter().find(Span::is_root).unwrap();
+    assert_eq!(root.outcome(), Some("incomplete"));
+}
