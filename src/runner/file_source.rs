@@ -132,7 +132,7 @@ impl FileSource<'_> {
             }
             Decoded::Changed => self.files.report_changed(id),
             Decoded::End { is_torn } => {
-                self.files.mark_caught_up(id);
+                self.files.mark_caught_up(id, is_torn);
                 if is_torn {
                     self.come_back(id, if is_quiet { Time::MAX } else { self.now + NEWLINE_WAIT });
                 }
@@ -149,8 +149,7 @@ impl FileSource<'_> {
             let Some(file) = self.files.get(part) else { continue };
             state.conversation = file.decoder.conversation.or(state.conversation);
             let (position, size, rest) = (file.position, file.size, file.unread());
-            if file.caught_up
-                && rest > 0
+            if rest > 0
                 && bytes.len() as u64 + rest <= MAX_LINE_BYTES as u64
                 && let Some(handle) = self.files.open(part)?
                 && let Some(chunk) = Chunk::read(&handle, position, size, MAX_LINE_BYTES)?

@@ -32,6 +32,8 @@ pub struct Files {
     by_group: BTreeSet<(u64, FileId)>,
     /// Parts that are left unread while they only repeat their original, and that original.
     pub(super) copies: BTreeMap<FileId, FileId>,
+    /// By group: parts that are read to their end, each with whether it ends inside a line.
+    pub(super) part_ends: FxHashMap<u64, Vec<(FileId, bool)>>,
     /// By the hash of the folder's path, until the next sweep.
     pub(super) listings: FxHashMap<u64, Listing>,
     /// Rotated parts that were written since then are read, also outside the watched paths. `None` unless files
@@ -196,7 +198,11 @@ impl Files {
         self.close(id);
         self.copies.remove(&id);
         self.removed.push(id);
-        self.unlist(id)
+        let file = self.unlist(id)?;
+        if self.group(file.group).next().is_none() {
+            self.part_ends.remove(&file.group);
+        }
+        Some(file)
     }
 
     fn unlist(&mut self, id: FileId) -> Option<Box<TrackedFile>> {
@@ -259,12 +265,6 @@ impl Files {
 
     pub fn mark_changed(&mut self, id: FileId) {
         self.changed.push(id);
-    }
-
-    pub fn mark_caught_up(&mut self, id: FileId) {
-        if let Some(file) = self.files.get_mut(&id) {
-            file.caught_up = true;
-        }
     }
 
     /// For a look at a file, which does not keep it open. A failure shows when the file is read.

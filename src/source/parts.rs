@@ -1,7 +1,6 @@
 //! Decides whether a file may be read from its start. A position shows a rotation that comes after it, but a file
 //! with no position yet may be a copy of what was read, or may follow a part that has not been seen.
 
-use std::cmp::Ordering;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -69,26 +68,30 @@ impl Files {
         is_in_order
     }
 
-    /// The files of the same log that come before this one, oldest first. Copies that repeat their original are none.
+    /// Notes that a file is read as far as it goes. `is_torn` says that it ends inside a line.
+    pub fn mark_caught_up(&mut self, id: FileId, is_torn: bool) {
+        let Some(file) = self.files.get_mut(&id) else { return };
+        file.caught_up = true;
+        if (file.is_rotated() || file.missing_since.is_some()) && !self.copies.contains_key(&id) {
+            let ends = self.part_ends.entry(file.group).or_default();
+            ends.retain(|(part, is_torn)| *part != id && *is_torn);
+            ends.push((id, is_torn));
+        }
+    }
+
+    /// The rotated parts that a file goes on from, oldest first: the last one read, and those that end inside a line.
     pub fn earlier_parts(&self, id: FileId) -> Vec<FileId> {
-        let mut parts: Vec<_> = self.relatives(id).filter(|(_, order)| order.is_lt()).map(|(part, _)| part).collect();
-        parts.sort_by_cached_key(|part| self.get(*part).map(TrackedFile::rank));
-        parts
+        let Some(file) = self.get(id) else { return Vec::new() };
+        let parts = self.part_ends.get(&file.group).into_iter().flatten().map(|(part, _)| *part);
+        parts.filter(|part| *part != id && self.get(*part).is_some_and(|part| part.rank() <= file.rank())).collect()
     }
 
     pub fn has_unread_later_part(&self, id: FileId) -> bool {
-        let is_unread = |part| self.get(part).is_some_and(|part| part.position.offset == 0 && part.size > 0);
-        self.relatives(id).any(|(part, order)| order.is_gt() && is_unread(part))
-    }
-
-    fn relatives(&self, id: FileId) -> impl Iterator<Item = (FileId, Ordering)> {
-        let file = self.get(id).filter(|file| file.began.is_none());
-        file.into_iter().flat_map(move |file| {
-            let parts = self.group(file.group).filter(move |part| *part != id && !self.copies.contains_key(part));
-            let parts = parts.filter_map(|part| Some((part, self.get(part).filter(|part| !part.passed_over)?)));
-            let rank = (file.rank(), id);
-            parts.map(move |(part, other)| (part, (other.rank(), part).cmp(&rank)))
-        })
+        let Some(file) = self.get(id).filter(|file| file.is_rotated() || file.missing_since.is_some()) else {
+            return false;
+        };
+        let mut others = self.group(file.group).filter(|part| *part != id).filter_map(|part| self.get(part));
+        others.any(|part| part.position.offset == 0 && part.size > 0 && !part.passed_over && part.rank() >= file.rank())
     }
 
     /// The file that a part is only a copy of, for as long as that is not truncated.

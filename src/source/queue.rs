@@ -1,5 +1,6 @@
 //! The order in which files with something new are read.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 
 use super::FileId;
@@ -14,6 +15,8 @@ pub struct Queue {
     live: VecDeque<u64>,
     backlog: VecDeque<u64>,
     backlog_is_next: bool,
+    /// A group and its waiting files, last in rank first. It holds until a file joins the group or leaves it early.
+    ranked: (u64, Vec<FileId>),
 }
 
 impl Queue {
@@ -21,6 +24,7 @@ impl Queue {
         if !self.has_group(group) {
             if live { &mut self.live } else { &mut self.backlog }.push_back(group);
         }
+        self.forget_ranks(group);
         self.waiting.insert((group, file));
     }
 
@@ -30,11 +34,19 @@ impl Queue {
             self.backlog.pop_front();
         }
         self.backlog.insert(if share { self.backlog.len().min(LONG_FILES_AT_ONCE) } else { 0 }, group);
+        self.forget_ranks(group);
         self.waiting.insert((group, file));
     }
 
     pub fn withdraw(&mut self, group: u64, file: FileId) {
+        self.forget_ranks(group);
         self.waiting.remove(&(group, file));
+    }
+
+    fn forget_ranks(&mut self, group: u64) {
+        if self.ranked.0 == group {
+            self.ranked.1.clear();
+        }
     }
 
     /// The next group's first file by `rank`.
@@ -42,7 +54,11 @@ impl Queue {
         loop {
             self.backlog_is_next = !self.backlog.is_empty() && (!self.backlog_is_next || self.live.is_empty());
             let group = if self.backlog_is_next { self.backlog.pop_front() } else { self.live.pop_front() }?;
-            let Some(file) = self.members(group).min_by_key(|file| rank(*file)) else { continue };
+            if self.ranked.0 != group || self.ranked.1.is_empty() {
+                self.ranked = (group, self.members(group).collect());
+                self.ranked.1.sort_by_cached_key(|file| Reverse((rank(*file), *file)));
+            }
+            let Some(file) = self.ranked.1.pop() else { continue };
             self.waiting.remove(&(group, file));
             if self.has_group(group) {
                 self.backlog.push_front(group);
