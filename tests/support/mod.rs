@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test crate uses a part")]
 
 pub mod daemon;
+mod deadline;
 pub mod receiver;
 pub mod script;
 pub mod spans;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+use deadline::Deadline;
 use spans::Span;
 
 /// Long enough for a busy machine. No test measures time with it.
@@ -41,12 +43,13 @@ pub fn recordings() -> Vec<String> {
     names
 }
 
-/// A folder of a test's own, which is also the home of what it runs.
-pub struct Scratch(tempfile::TempDir);
+/// A folder of a test's own, which is also the home of what it runs. It gives the test its deadline.
+pub struct Scratch(tempfile::TempDir, Deadline);
 
 impl Scratch {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        deadline::pass_on_no_ignored_signals();
+        Self(tempfile::tempdir().unwrap(), Deadline::start())
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
