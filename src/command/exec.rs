@@ -4,23 +4,16 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithOrigin;
-use signal_hook::low_level::siginfo::Cause;
 
 use super::export_job::{ExportJob, SUBAGENT_FAILED};
 use super::oneshot::Reading;
+use super::signals::{Supervisor, end_like};
 use crate::agents::{self, Launch};
 use crate::config::{Environment, ExecArgs, Input, UsageError};
 use crate::export::{DeadLetterFile, Destinations, Overflow};
@@ -44,7 +37,6 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
         Reading::new(Input { paths: Vec::new(), roots: Roots::default(), options: common.options(environment)? })?;
 
     let (program, program_arguments) = command.split_first().context("name a command")?;
-    let signals = SignalsInfo::<WithOrigin>::new([SIGCHLD])?;
     let variables = launches().flat_map(|launch| launch.variables).filter(|(name, _)| environment.get(name).is_none());
     let mut child =
         match Command::new(program).args(program_arguments).envs(variables.copied()).stdout(Stdio::piped()).spawn() {
@@ -54,16 +46,11 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
                 return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
             }
         };
-    // Only now, so that the command inherits the signals that were ignored, as under nohup.
-    for signal in [SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH] {
-        signals.add_signal(signal)?;
-    }
     let output = File::from(OwnedFd::from(child.stdout.take().context("the command has no output")?));
+    let supervisor = Supervisor::start(child, reading.stop.clone())?;
     let tee = pipe::Tee::new(pipe::OnClosedOutput::ClosePipe)?;
     let tee_failed = tee.failed.clone();
-    let chunks = pipe::pump(output, Some(tee), reading.stop.clone());
-    let stop = reading.stop.clone();
-    let supervisor = thread::spawn(move || supervise(child, signals, &stop));
+    let chunks = supervisor.until_stopped(pipe::pump(output, Some(tee), reading.stop.clone()));
 
     reading.runner.set_pipe(PipeInput::new(Path::new("the command's output"), None, chunks));
     let traced = reading.run(|finished, flow| job.take(finished, flow)).and_then(|()| {
@@ -76,7 +63,7 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
         tracing::error!("tracing stopped: {error:#}");
         input.into_iter().for_each(PipeInput::drain);
     }
-    let status = supervisor.join().ok().context("lost track of the command")??;
+    let status = supervisor.wait()?;
 
     reading.report_skipped_lines();
     if !has_events && !is_a_question(program_arguments) {
@@ -91,35 +78,6 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
         true if subagent_failed => SUBAGENT_FAILED.into(),
         _ => end_like(status),
     })
-}
-
-/// Passes signals on until the command ends, and then sets `ended`.
-fn supervise(
-    mut child: Child,
-    mut signals: SignalsInfo<WithOrigin>,
-    ended: &Arc<AtomicBool>,
-) -> std::io::Result<ExitStatus> {
-    loop {
-        if let Some(status) = child.try_wait().transpose() {
-            ended.store(true, Ordering::Relaxed);
-            return status;
-        }
-        for received in signals.wait().filter(|received| received.signal != SIGCHLD) {
-            // A terminal sends Ctrl-C to the command as well, and an agent takes a second one as "quit now".
-            let from_keyboard = received.cause == Cause::Kernel && matches!(received.signal, SIGINT | SIGQUIT);
-            if let Some(signal) = Signal::from_named_raw(received.signal).filter(|_| !from_keyboard) {
-                _ = kill_process(Pid::from_child(&child), signal);
-            }
-        }
-    }
-}
-
-/// A command that a signal killed is reported by dying of the same signal.
-fn end_like(status: ExitStatus) -> ExitCode {
-    if let Some(signal) = status.signal() {
-        _ = signal_hook::low_level::emulate_default_handler(signal);
-    }
-    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
 }
 
 /// Asking for a version or for help starts no run.

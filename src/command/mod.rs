@@ -7,6 +7,7 @@ mod export_job;
 mod oneshot;
 mod overlap;
 mod show;
+mod signals;
 mod status;
 mod watch;
 

@@ -117,6 +117,24 @@ fn a_process_that_the_command_leaves_behind_does_not_hold_exec() {
 }
 
 #[test]
+fn a_signal_ends_exec_when_the_output_never_ends_and_the_run_is_still_traced() {
+    // Nobody reads the output. The first command leaves a process that prints for ever, and the second is itself one.
+    let leaves = "cat run.jsonl; (while kill -0 $$; do sleep 0.05; done; echo >ready; exec yes) 2>&- &";
+    let started = [leaves, "cat run.jsonl; head -c 70000 /dev/zero; echo >ready; exec yes"].map(|script| {
+        let scratch = with_run(stream([init(), answer("Halfway")]));
+        let child = process::start(&mut exec(&scratch, &TO_FILE, script));
+        wait_until("the command is ready", || scratch.path("ready").exists());
+        process::send(&child, Signal::TERM);
+        (child, scratch)
+    });
+    for (mut child, scratch) in started {
+        wait_until("exec ends", || child.try_wait().unwrap().is_some());
+        assert_eq!(child.wait().unwrap().signal(), Some(15));
+        assert_eq!(written(&scratch).root().blocks("text"), ["Halfway"]);
+    }
+}
+
+#[test]
 fn output_that_comes_just_after_the_commands_end_is_passed_on_and_traced() {
     let scratch = with_run(recorded("nested"));
     let outcome = run(&mut exec(&scratch, &TO_FILE, "(sleep 0.3; cat run.jsonl) &")).expect_code(0);
