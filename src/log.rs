@@ -1,31 +1,96 @@
 //! Logs on standard error, as plain lines or as JSON.
 
-use std::fmt::{self, Write as _};
-use std::io::{IsTerminal, Write as _};
+use std::fmt;
+use std::io::{self, IsTerminal};
 use std::path::Path;
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use tracing::field::{Field, Visit};
-use tracing::{Event, Level, Subscriber};
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level};
+use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::{Context, Layer};
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::{Layer, Registry};
 
-use crate::config::LogFormat;
 use crate::model::time::Time;
 
 /// The least time between two warnings of the same kind.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-struct Logger {
-    format: LogFormat,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+/// Levels as `RUST_LOG` has them. One with no module is tailspan's alone, so a library logs only when it is named.
+#[derive(Clone, Debug, Default)]
+pub struct Levels(Targets);
+
+impl FromStr for Levels {
+    type Err = &'static str;
+
+    fn from_str(list: &str) -> Result<Self, Self::Err> {
+        // `Targets` would take a misspelt level for a module.
+        let is_clear = list.split(',').all(|part| part.contains('=') || part.parse::<LevelFilter>().is_ok());
+        let targets = list.trim_end_matches(',').parse().ok().filter(|_| is_clear);
+        targets.map(Self).ok_or("give off, error, warn, info, debug or trace, or MODULE=LEVEL")
+    }
+}
+
+#[derive(Default)]
+pub struct Options {
+    pub format: LogFormat,
+    pub levels: Levels,
     /// A daemon's lines have a time; a command's are sentences.
+    pub timed: bool,
+}
+
+pub fn init(Options { format, levels: Levels(levels), timed }: Options) {
+    let own_level = levels.default_level().unwrap_or(LevelFilter::INFO);
+    let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), own_level).with_targets(levels);
+    let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let layer = match format {
+        LogFormat::Json => {
+            let time: fn(&mut Writer) -> fmt::Result = |line| write!(line, "{:.3}", Time::now().timestamp());
+            let layer = layer.json().flatten_event(true).with_current_span(false).with_span_list(false);
+            layer.with_target(false).with_timer(time).boxed()
+        }
+        LogFormat::Text => {
+            let fields = debug_fn(|line, field, value| match (field.name(), printable(&format!("{value:?}"))) {
+                ("message", text) => line.write_str(&text),
+                (name, text) => write!(line, "{name}={text}"),
+            });
+            layer.fmt_fields(fields.delimited(" ")).event_format(TextLine { timed }).boxed()
+        }
+    };
+    _ = tracing::subscriber::set_global_default(layer.and_then(filter).with_subscriber(Registry::default()));
+}
+
+struct TextLine {
     timed: bool,
 }
 
-pub fn init(format: LogFormat, timed: bool) {
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO);
-    let subscriber = Logger { format, timed }.and_then(ours).with_subscriber(tracing_subscriber::registry());
-    _ = tracing::subscriber::set_global_default(subscriber);
+impl<Fields: for<'a> FormatFields<'a> + 'static> FormatEvent<Registry, Fields> for TextLine {
+    fn format_event(&self, context: &FmtContext<Registry, Fields>, mut line: Writer, event: &Event) -> fmt::Result {
+        let level = *event.metadata().level();
+        // A progress bar may be on the line, or the frame of `show --follow` below it.
+        if !self.timed && io::stderr().is_terminal() {
+            line.write_str("\r\x1b[J")?;
+        }
+        match level {
+            _ if self.timed => write!(line, "{:.3} {level:5} ", Time::now().timestamp()),
+            Level::ERROR => write!(line, "tailspan: error: "),
+            Level::WARN => write!(line, "tailspan: warning: "),
+            Level::INFO => write!(line, "tailspan: "),
+            _ => write!(line, "tailspan: debug: "),
+        }?;
+        context.format_fields(line.by_ref(), event)?;
+        writeln!(line)
+    }
 }
 
 /// Text with no control character left in it, so that it cannot forge a line or drive a terminal.
@@ -57,40 +122,5 @@ impl Throttle {
             self.0 = Some(Instant::now());
         }
         due
-    }
-}
-
-struct Message(String);
-
-impl Visit for Message {
-    fn record_debug(&mut self, _: &Field, value: &dyn fmt::Debug) {
-        _ = write!(self.0, "{value:?}");
-    }
-}
-
-impl<S: Subscriber> Layer<S> for Logger {
-    fn on_event(&self, event: &Event, _: Context<S>) {
-        let mut message = Message(String::new());
-        event.record(&mut message);
-        let (level, time) = (*event.metadata().level(), format!("{:.3}", Time::now().timestamp()));
-        let line = match self.format {
-            LogFormat::Json => {
-                serde_json::json!({ "timestamp": time, "level": level.as_str(), "message": message.0 }).to_string()
-            }
-            LogFormat::Text if self.timed => format!("{time} {level:5} {}", printable(&message.0)),
-            LogFormat::Text => {
-                let label = if level == Level::ERROR {
-                    "error: "
-                } else if level == Level::WARN {
-                    "warning: "
-                } else {
-                    ""
-                };
-                format!("tailspan: {label}{}", printable(&message.0))
-            }
-        };
-        // A progress bar may be on the line, or the frame of `show --follow` below it.
-        let clear = if std::io::stderr().is_terminal() && !self.timed { "\r\x1b[J" } else { "" };
-        _ = std::io::stderr().write_all(format!("{clear}{line}\n").as_bytes());
     }
 }

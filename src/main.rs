@@ -5,6 +5,9 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(not(unix))]
+compile_error!("tailspan needs a Unix system; on Windows, build and run it in WSL");
+
 mod agents;
 mod command;
 mod config;
@@ -22,22 +25,24 @@ mod trace;
 
 use std::process::ExitCode;
 
-use config::{Command, Environment, LogFormat, UsageError};
+use config::{Environment, Parsed, UsageError};
 
 /// A line costs dozens of small allocations, which the system's allocator makes slowly.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let environment = Environment::of_process();
-    let outcome = match config::parse(&environment) {
-        Ok(command) => {
-            log::init(command.log_format(), matches!(command, Command::Watch(_)));
+    let mut environment = Environment::of_process();
+    let outcome = match config::parse(&mut environment) {
+        Ok(Parsed { command, warnings, sources }) => {
+            log::init(command.log_options());
+            warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            sources.iter().for_each(|(key, source)| tracing::debug!(key, source, "read a setting"));
             command::run(command, &environment)
         }
-        Err(misuse) => {
-            log::init(LogFormat::Text, false);
-            Err(misuse.into())
+        Err(error) => {
+            log::init(log::Options::default());
+            Err(error.into())
         }
     };
     outcome.unwrap_or_else(|error| {

@@ -10,9 +10,9 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::export_job::{ExportJob, SUBAGENT_FAILED};
 use super::oneshot::Reading;
 use super::overlap;
-use crate::config::{Environment, ExportArgs, LogFormat, UsageError};
+use crate::config::{Environment, ExportArgs, UsageError};
 use crate::export::{DeadLetterFile, Destinations, Overflow};
-use crate::log::printable;
+use crate::log::{LogFormat, printable};
 use crate::source::pipe;
 
 pub fn run(arguments: &ExportArgs, environment: &Environment) -> anyhow::Result<ExitCode> {

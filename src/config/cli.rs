@@ -14,6 +14,7 @@ use crate::agents::{self, Format};
 use crate::export::AlertFormat;
 use crate::export::alert::AlertKind;
 use crate::export::otlp::Protocol;
+use crate::log::{self, Levels, LogFormat};
 use crate::model::content::Kinds;
 
 /// Tails coding agents' event streams and exports them as OpenTelemetry traces
@@ -71,16 +72,18 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn log_format(&self) -> LogFormat {
-        match self {
+    pub fn log_options(&self) -> log::Options {
+        let common = match self {
             Self::Show(ShowArgs { common, .. })
             | Self::Watch(WatchArgs { common, .. })
             | Self::Export(ExportArgs { common, .. })
             | Self::Exec(ExecArgs { common, .. })
             | Self::Status(StatusArgs { common, .. })
-            | Self::Check(CheckArgs { watch: WatchArgs { common, .. } }) => common.log_format,
-            Self::Completions { .. } => LogFormat::Text,
-        }
+            | Self::Check(CheckArgs { watch: WatchArgs { common, .. } }) => common,
+            Self::Completions { .. } => return log::Options::default(),
+        };
+        let levels = common.log_level.clone().unwrap_or_default();
+        log::Options { format: common.log_format, levels, timed: matches!(self, Self::Watch(_)) }
     }
 }
 
@@ -294,6 +297,9 @@ pub struct Common {
     /// How logs are written to standard error
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
+    /// off, error, warn, info, debug or trace, and MODULE=LEVEL, with commas between [default: info]
+    #[arg(long, value_name = "LEVELS")]
+    log_level: Option<Levels>,
     /// Read settings from this TOML file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -309,12 +315,6 @@ pub enum Compression {
 pub enum SpanNames {
     Plain,
     Detailed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum LogFormat {
-    Text,
-    Json,
 }
 
 fn run_prefix(text: &str) -> Result<String, &'static str> {

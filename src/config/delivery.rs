@@ -13,7 +13,7 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use reqwest::Url;
 
 use super::cli::{Common, Compression, Delivery, SpanNames};
-use super::layers::pairs;
+use super::standard::{off_switch, pairs};
 use super::{Environment, UsageError};
 use crate::export::alert::{AlertKind, TraceUrl};
 use crate::export::otlp::{Endpoint, Envelope, Parent, Protocol};
@@ -28,8 +28,13 @@ impl Delivery {
     }
 
     pub fn destinations(&self, environment: &Environment) -> Result<Destinations, UsageError> {
-        let endpoint =
-            (self.endpoint.is_some() || self.output.is_none()).then(|| self.endpoint(environment)).transpose()?;
+        let by_default = self.endpoint.is_none() && self.output.is_none();
+        let switch = off_switch(environment).filter(|_| by_default);
+        if let Some(variable) = switch {
+            tracing::warn!("{variable} turns export off, so no spans are sent or kept; --endpoint overrides it");
+        }
+        let sends = self.endpoint.is_some() || by_default && switch.is_none();
+        let endpoint = sends.then(|| self.endpoint(environment)).transpose()?;
         // The webhook's URL is a secret, so the message does not repeat it.
         let webhook = self
             .alert_webhook
@@ -175,11 +180,11 @@ fn max_value_chars(environment: &Environment) -> Option<usize> {
     })
 }
 
-fn web_url(text: &str) -> Option<Url> {
+pub(super) fn web_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host())
 }
 
-fn pem(path: &Option<PathBuf>) -> Result<Option<Vec<u8>>, UsageError> {
+pub(super) fn pem(path: &Option<PathBuf>) -> Result<Option<Vec<u8>>, UsageError> {
     let read = |path: &PathBuf| match std::fs::read(path) {
         Ok(bytes) if memchr::memmem::find(&bytes, b"-----BEGIN ").is_some() => Ok(bytes),
         Ok(_) => Err(UsageError(format!("{} is not a PEM file", path.display()))),

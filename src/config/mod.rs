@@ -2,7 +2,11 @@
 
 mod cli;
 mod delivery;
+mod file;
+mod help;
 mod layers;
+mod setting;
+mod standard;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,9 +15,10 @@ use std::time::Duration;
 
 use globset::Glob;
 
-pub use cli::{CheckArgs, Command, ExecArgs, ExportArgs, LogFormat, ShowArgs, StatusArgs, WatchArgs};
+pub use cli::{CheckArgs, Command, ExecArgs, ExportArgs, ShowArgs, StatusArgs, WatchArgs};
 use cli::{Common, Selection, StateDir};
-pub use layers::{command, parse};
+pub use help::command;
+pub use layers::{Parsed, parse};
 
 use crate::agents::{self, Agent};
 use crate::model::content::{Policy, Redactor};

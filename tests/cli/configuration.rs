@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use regex::Regex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::forest::{Forest, assert_says, only, recorded};
+use crate::support::daemon::Daemon;
 use crate::support::receiver::Receiver;
-use crate::support::{Outcome, Scratch, run};
+use crate::support::script::Script;
+use crate::support::{Outcome, Scratch, run, wait_until};
 
 const COMMANDS: [&str; 6] = ["show", "watch", "export", "exec", "status", "check"];
 
@@ -130,8 +133,121 @@ fn every_mistake_in_the_file_is_named_with_its_line() {
 
 #[test]
 fn a_wrong_variable_is_named() {
-    for variable in [("TAILSPAN_SINCE", "soon"), ("TAILSPAN_TEE", "maybe"), ("OTEL_EXPORTER_OTLP_PROTOCOL", "udp")] {
+    for variable in [
+        ("TAILSPAN_SINCE", "soon"),
+        ("TAILSPAN_TEE", "maybe"),
+        ("TAILSPAN_PROTOCOL", "udp"),
+        ("TAILSPAN_LOG_LEVEL", "loud"),
+    ] {
         assert_says(&export("", &[variable], &[]).expect_code(2).stderr, variable.0);
+    }
+}
+
+#[test]
+fn the_standard_off_switches_hold_unless_tailspan_has_its_own_endpoint() {
+    for switch in [("OTEL_SDK_DISABLED", "True"), ("OTEL_TRACES_EXPORTER", "none"), ("OTEL_TRACES_EXPORTER", "console")]
+    {
+        let (scratch, inherited, own) = (Scratch::new(), Receiver::start(), Receiver::start());
+        scratch.write("run.jsonl", recorded("parallel-one-fails"));
+        scratch.write("t.toml", format!("endpoint = '{}'", own.url()));
+        let command = |arguments: &[&str]| {
+            let mut command = scratch.tailspan(arguments);
+            command.envs([switch, ("OTEL_EXPORTER_OTLP_ENDPOINT", &inherited.url())]);
+            command
+        };
+        assert_says(&run(&mut command(&["export", "run.jsonl"])).expect_code(0).stderr, switch.0);
+        assert!(run(&mut command(&["exec", "--", "cat", "run.jsonl"])).expect_code(0).stdout.contains("result"));
+        let webhook = Receiver::start();
+        let daemon = Daemon::start(&mut command(&["watch", "run.jsonl", "--alert-webhook", &webhook.url()]));
+        wait_until("the alert is posted", || webhook.attempts() == 1);
+        daemon.stop();
+        for flags in [["--endpoint", &own.url()], ["--config", "t.toml"]] {
+            run(command(&["export", "run.jsonl"]).args(flags)).expect_code(0);
+        }
+        assert_eq!((inherited.attempts(), own.spans().iter().filter(|span| span.is_root()).count()), (0, 2));
+    }
+}
+
+#[test]
+fn an_output_file_beats_an_inherited_endpoint() {
+    let inherited = Receiver::start();
+    for name in ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] {
+        assert_says(&export("", &[(name, &inherited.url())], &[]).expect_code(0).stdout, "resourceSpans");
+    }
+    assert_eq!(inherited.attempts(), 0);
+}
+
+#[test]
+fn an_invalid_standard_variable_is_ignored_with_a_warning() {
+    for (name, value) in [
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "2.5"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "authorization: hidden"),
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "unix:///hidden"),
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "127.0.0.1:0"),
+        ("OTEL_EXPORTER_OTLP_CERTIFICATE", "gone.pem"),
+        ("OTEL_EXPORTER_OTLP_CLIENT_KEY", "half.pem"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "team=a,b"),
+        ("OTEL_SDK_DISABLED", "1"),
+        ("OTEL_TRACES_EXPORTER", "oltp"),
+        ("RUST_LOG", "tailspan=loud"),
+    ] {
+        let (scratch, receiver) = (Scratch::new(), Receiver::start());
+        scratch.write("run.jsonl", recorded("foreground"));
+        scratch.write("half.pem", "-----BEGIN ");
+        scratch.write("t.toml", format!("endpoint = '{}'", receiver.url()));
+        let mut command = scratch.tailspan(["exec", "--config", "t.toml", "--", "cat", "run.jsonl"]);
+        let log = run(command.env(name, value)).expect_code(0).stderr;
+        assert!(log.contains(&format!("warning: {name} is ignored: ")) && !log.contains("hidden"), "{log}");
+        assert_eq!(json!(Forest::new(receiver.spans()).root().resource), json!({"service.name": "claude-code"}));
+    }
+}
+
+#[test]
+fn the_log_has_levels_and_keeps_its_fields() {
+    let log =
+        |variables: &[(&str, &str)], flags: &[&str]| export("since = '999y'", variables, flags).expect_code(0).stderr;
+    let setting = "tailspan: debug: read a setting key=\"since\" source=\"t.toml:1: `since`\"\n";
+    assert_says(&log(&[("RUST_LOG", "tailspan=debug")], &[]), setting);
+    assert_says(&log(&[("RUST_LOG", "off")], &["--log-level=debug"]), setting);
+
+    let json = |variables: &[(&str, &str)]| -> Vec<Value> {
+        log(variables, &["--log-format=json"]).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    };
+    let mut line = json(&[("TAILSPAN_LOG_LEVEL", "debug")]).into_iter().find(|line| line["key"] == "since").unwrap();
+    line["timestamp"].take().as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let source = "t.toml:1: `since`";
+    assert_eq!(
+        line,
+        json!({"timestamp": null, "level": "DEBUG", "message": "read a setting", "key": "since", "source": source})
+    );
+    // Another program's levels leave tailspan's as they are.
+    let other = json(&[("RUST_LOG", "shop,shop::cart=warn")]);
+    assert!(!other.is_empty() && other.iter().all(|line| line["level"] == "INFO"), "{other:?}");
+    assert_eq!(json(&[("RUST_LOG", "warn")]), [Value::Null; 0]);
+}
+
+/// A shell reads single quotes as systemd does.
+#[test]
+fn the_manuals_patterns_for_systemd_keep_their_backslashes() {
+    let manual = std::fs::read_to_string(project_file("docs/deployment.md")).unwrap();
+    let assignment = only(captures(r"(?s)```sh\n(TAILSPAN_REDACT=.*?)```", &manual).into_iter().collect());
+    let scratch = Scratch::new();
+    scratch.write("run.jsonl", Script::new("s").end("acme_a1b2c3d4 of ticket-42").take());
+    let script = format!("set -a; {assignment}\"$0\" export run.jsonl -o -");
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", &script, env!("CARGO_BIN_EXE_tailspan")]).env_clear().current_dir(scratch.path(""));
+    assert_says(&run(&mut shell).expect_code(0).stdout, "[REDACTED] of [REDACTED]");
+}
+
+#[test]
+fn help_opens_with_the_few_options_that_matter() {
+    for (command, needed) in [("show", "failed"), ("watch", "endpoint"), ("exec", "output"), ("status", "state-dir")] {
+        let help = output(&[command, "--help"]);
+        let first = captures(r"(?s)\nOptions:\n(.*?)\n\n[A-Z]", &help).pop_first().unwrap();
+        let first = captures(r"(?m)^  (?:-., |    )--([a-z-]+)", &first);
+        assert!(first.len() <= 10 && first.contains(needed), "{help}");
     }
 }
 

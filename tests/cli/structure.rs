@@ -29,7 +29,6 @@ fn layer(module: &str) -> usize {
 }
 
 #[test]
-#[ignore = "log still uses config"]
 fn imports_point_one_way() {
     let mut wrong = Vec::new();
     for (path, text) in sources() {
