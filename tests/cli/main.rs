@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod disturb;
 mod forest;
 mod process;
 mod script;
@@ -14,6 +15,7 @@ mod background;
 mod causes;
 mod configuration;
 mod content;
+mod disturbed_streams;
 mod exec;
 mod export;
 mod interactive;
@@ -25,4 +27,5 @@ mod spans;
 mod streams;
 mod structure;
 mod times;
+mod unknown_kinds;
 mod wrappings;

@@ -1,6 +1,7 @@
 //! Axon. Its documented thread entries and the logs that its runtime writes share an envelope and little else.
 
 mod entry;
+mod kinds;
 mod log;
 mod thread;
 
@@ -91,7 +92,11 @@ impl Reader for LogReader {
     }
 
     fn handle_line(&mut self, entry: &Self::Line<'_>, context: &Context, out: &mut Emitter) -> Step {
-        Step::used_if(self.read(entry, context.conversation, out))
+        if self.read(entry, context.conversation, out) {
+            Step::Used
+        } else {
+            kinds::unused(entry.kind.text(), kinds::LOG)
+        }
     }
 
     fn poll_timeout(&self) -> Option<Timeout> {

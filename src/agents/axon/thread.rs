@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Billing, Body, Entry};
-use super::{Fragments, MAIN_AGENT, SUBAGENT, describe_command, say};
+use super::{Fragments, MAIN_AGENT, SUBAGENT, describe_command, kinds, say};
 use crate::agents::lenient::{Fields, Object, decode};
 use crate::agents::{Emitter, Step, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name};
@@ -63,7 +63,7 @@ struct Command {
 
 impl ThreadReader {
     pub fn read(&mut self, entry: &Entry, json: &str, thread: &str, out: &mut Emitter) -> Step {
-        let Some(body) = entry.payload.get() else { return Step::Ignored };
+        let Some(body) = entry.payload.get() else { return unused(entry) };
         match entry.kind.text() {
             "thread:start" => self.version = body.agent_version.name(),
             "thread:end" => self.end_run(thread_ending(body.reason.text(), out), out),
@@ -77,7 +77,7 @@ impl ThreadReader {
                 self.before_pathway = true;
                 self.apply(run, entry, body, out);
             }
-            kind if self.run.is_none() && !shows_work(kind) => return Step::Ignored,
+            kind if self.run.is_none() && !shows_work(kind) => return unused(entry),
             // Unwrapping reads a line once for each level, so the depth is checked first.
             "subagent:entry" if json.matches("\"subagent:entry\"").nth(MAX_DEPTH as usize).is_some() => {
                 return Step::TooDeep;
@@ -85,7 +85,7 @@ impl ThreadReader {
             _ => {
                 let run = self.run.unwrap_or_else(|| self.start_run(entry, thread, true, out));
                 self.before_pathway = false;
-                return Step::used_if(self.unwrap(run, entry, out));
+                return self.unwrap(run, entry, out);
             }
         }
         Step::Used
@@ -149,13 +149,18 @@ impl ThreadReader {
         out.emit(Event::Ended { node });
     }
 
-    fn unwrap(&mut self, run: NodeId, outer: &Entry, out: &mut Emitter) -> bool {
+    fn unwrap(&mut self, run: NodeId, outer: &Entry, out: &mut Emitter) -> Step {
         let (mut agent, mut inner) = (run, None::<Object<Entry>>);
         loop {
-            let Some(entry) = inner.as_ref().map_or(Some(outer), |inner| inner.get()) else { return false };
-            let Some(body) = entry.payload.get() else { return false };
+            let Some(entry) = inner.as_ref().map_or(Some(outer), |inner| inner.get()) else { return Step::Ignored };
+            let Some(body) = entry.payload.get() else { return unused(entry) };
             if entry.kind.text() != "subagent:entry" {
-                return self.apply(agent, entry, body, out);
+                let used = self.apply(agent, entry, body, out);
+                // Any `capsule:` entry of an open command is a sign of life, known or not.
+                return match unused(entry) {
+                    Step::Ignored if used => Step::Used,
+                    step => step,
+                };
             }
             agent = self.subagent(agent, body, out);
             inner = Some(decode::<Fields<Entry>>(body.entry));
@@ -392,6 +397,10 @@ impl Command {
     fn describe_output(&mut self, out: &mut Emitter) {
         out.describe(self.node, Attribute::Result, out.policy.text(Kind::ToolOutput, &self.output.take()));
     }
+}
+
+fn unused(entry: &Entry) -> Step {
+    kinds::unused(entry.kind.text(), kinds::THREAD)
 }
 
 /// Whether an entry outside any turn means that the file began in the middle of one.

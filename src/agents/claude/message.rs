@@ -83,7 +83,11 @@ impl Session {
                 ("text", _) => (Voice::Text, Kind::Text, block.text.text()),
                 ("thinking" | "redacted_thinking", "") => (Voice::WithheldThinking, Kind::Thinking, ""),
                 ("thinking", _) => (Voice::Thinking, Kind::Thinking, block.thinking.text()),
-                _ => continue,
+                ("" | "image" | "compaction" | "container_upload" | "fallback", _) => continue,
+                (kind, _) => {
+                    out.unknown_block(kind);
+                    continue;
+                }
             };
             ends_in_text = voice == Voice::Text;
             if voice == Voice::WithheldThinking && block.kind.text() == "thinking" && out.policy.allows(kind) {

@@ -17,6 +17,7 @@ mod result;
 mod server_tools;
 mod session;
 mod stream;
+mod stream_kinds;
 mod tasks;
 mod totals;
 mod transcript;
@@ -85,7 +86,7 @@ impl Reader for StreamReader {
     }
 
     fn handle_line(&mut self, line: &Self::Line<'_>, context: &Context, out: &mut Emitter) -> Step {
-        Step::used_if(self.read(line, context.conversation, out))
+        if self.read(line, context.conversation, out) { Step::Used } else { stream_kinds::unused(line) }
     }
 
     fn poll_timeout(&self) -> Option<Timeout> {

@@ -12,7 +12,7 @@ use super::message::{Source, usage};
 use super::repeats::Repeats;
 use super::session::Session;
 use super::tasks::Announcement;
-use super::{notes, result, wording};
+use super::{notes, result, stream_kinds, wording};
 use crate::agents::lenient::{Fields, decode};
 use crate::agents::{Emitter, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name, name};
@@ -195,6 +195,7 @@ impl StreamReader {
 
     fn user(&mut self, at: Place, out: &mut Emitter) -> bool {
         let line = at.line;
+        stream_kinds::check_user_blocks(line, out);
         if line.tool_results().next().is_some() {
             let speaker = self.speaker(at, out);
             for block in line.tool_results() {
