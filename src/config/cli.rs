@@ -16,6 +16,7 @@ use crate::export::alert::AlertKind;
 use crate::export::otlp::Protocol;
 use crate::log::{self, Levels, LogFormat};
 use crate::model::content::Kinds;
+use crate::model::price::OwnPrice;
 
 /// Tails coding agents' event streams and exports them as OpenTelemetry traces
 #[derive(Debug, Parser)]
@@ -291,6 +292,9 @@ pub struct Common {
     /// Redact nothing
     #[arg(long)]
     pub(super) no_redact: bool,
+    /// A model's dollars per million input, output, cache_read, cache_write or cache_write_1h tokens; can be repeated
+    #[arg(long, value_name = "MODEL.KIND=USD")]
+    pub(super) prices: Vec<OwnPrice>,
     /// With detailed, each span's name ends in its summary
     #[arg(long, value_name = "STYLE", default_value = "plain")]
     pub(super) span_names: SpanNames,

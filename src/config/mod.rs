@@ -22,6 +22,7 @@ pub use layers::{Parsed, parse};
 
 use crate::agents::{self, Agent};
 use crate::model::content::{Policy, Redactor};
+use crate::model::price::Prices;
 use crate::model::time::Time;
 use crate::runner::Options;
 use crate::source::Roots;
@@ -95,6 +96,7 @@ impl Common {
         };
         Ok(Options {
             policy: Policy { kinds: self.content.unwrap_or_default(), redactor },
+            prices: Prices::new(&self.prices).map_err(|why| UsageError(format!("prices: {why}")))?,
             format: self.format,
             ..Options::default()
         })

@@ -30,6 +30,7 @@ pub use stats::{LineCounts, ReadStats};
 use crate::agents::{Advice, Timeout};
 use crate::model::content::Policy;
 use crate::model::event::Event;
+use crate::model::price::Prices;
 use crate::model::span::Span;
 use crate::model::time::Time;
 use crate::source::FileId;
@@ -69,8 +70,9 @@ pub struct Engine {
 
 impl Engine {
     /// `idle_timeout` replaces each format's own.
-    pub fn new(policy: Policy, idle_timeout: Option<Duration>) -> Self {
-        Self { policy, conversations: Conversations::new(idle_timeout), ..Self::default() }
+    pub fn new(policy: Policy, prices: Prices, idle_timeout: Option<Duration>) -> Self {
+        let output = Output { prices, ..Output::default() };
+        Self { policy, output, conversations: Conversations::new(idle_timeout), ..Self::default() }
     }
 
     /// Reads a main input and its children for a bounded while. `conversation` is that of its latest line.
@@ -125,10 +127,10 @@ impl Engine {
         self.conversations.reindex();
     }
 
-    /// The spans that are still open, as they would be if the input ended now.
+    /// The spans that are still open, as they are now.
     pub fn preview(&self) -> Vec<Span> {
         let spans = |conversation: &Conversation| {
-            let mut spans = conversation.tree.preview();
+            let mut spans = conversation.tree.preview(&self.output.prices);
             spans.retain(|span| !conversation.copied_runs.contains(&span.trace));
             spans
         };

@@ -6,7 +6,7 @@ use super::{Archive, Conversation, Cursor, Engine, Key, Origin, conversation_key
 use crate::agents::{AnyReader, Content, Context, Emitter, Extent, Parsed, Step, Timeout};
 use crate::framing::{DecoderState, LineError, SkipReason};
 use crate::model::attribute::{Name, name};
-use crate::model::event::Event;
+use crate::model::event::{Ending, Event};
 use crate::source::{FileId, path_hash};
 use crate::trace::Stamp;
 
@@ -153,7 +153,7 @@ impl Engine {
             tracing::warn!("conversation {} could not be read to its end, and is set aside", conversation.id);
             let Conversation { timeline, tree, .. } = conversation;
             timeline.release(|moment, event| tree.apply(moment, event, &mut self.output));
-            self.output.spans.extend(tree.preview());
+            tree.end_runs(&Ending::Incomplete, &mut self.output);
             self.gather(archive, key);
             if let Some(conversation) = self.conversations.get_mut(key) {
                 let fresh = Conversation::new(conversation.format, conversation.id.clone());
@@ -207,6 +207,11 @@ impl Engine {
     fn gather(&mut self, archive: &dyn Archive, key: Key) {
         if self.output.started.is_empty() && self.output.spans.is_empty() {
             return;
+        }
+        for model in self.output.prices.take_unpriced() {
+            tracing::info!(
+                "the model {model:?} has no price, so costs leave it out; give one under [prices] in the config file"
+            );
         }
         let Some(conversation) = self.conversations.get_mut(key) else { return };
         for run in self.output.started.drain(..).filter(|_| conversation.format.extent == Extent::Folder) {

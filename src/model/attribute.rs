@@ -1,4 +1,4 @@
-//! The attribute names of the span contract, and their values.
+//! The names of the attributes that spans and their events can have, and their values.
 
 use std::sync::Arc;
 
@@ -91,6 +91,14 @@ attributes! {
     McpServer = "server",
     Limit = "limit",
     RetractedMessages = "messages",
+    AgentName = "gen_ai.agent.name",
+    AgentVersion = "gen_ai.agent.version",
+    InputValue = "input.value",
+    OutputValue = "output.value",
+    CacheWriteTokens = "gen_ai.usage.cache_write.input_tokens",
+    EstimatedCost = "tailspan.cost.estimated_usd",
+    MinimumCost = "tailspan.cost.minimum_usd",
+    TotalEstimatedCost = "tailspan.usage.estimated_usd",
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +112,10 @@ pub enum Value {
 }
 
 impl Value {
+    pub fn as_text(&self) -> Option<&Text> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
     pub fn as_str(&self) -> Option<&str> {
         match self {
             Self::Name(name) => Some(name),

@@ -108,6 +108,9 @@ pub enum Event {
     At(Time),
     /// A stated duration that ends now. It only matters where the input has no times.
     Lasted { node: NodeId, duration: Duration },
+    /// The input has moved on from the agent's reply. Sends the current model call if that has a finish reason and
+    /// an output count. This is for formats that put the finish reason on each line of a reply.
+    ReplyWritten { agent: NodeId },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

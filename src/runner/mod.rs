@@ -23,6 +23,7 @@ pub use pipe::PipeInput;
 use crate::agents::{Agent, Format};
 use crate::engine::{Engine, FinishedSpans};
 use crate::model::content::Policy;
+use crate::model::price::Prices;
 use crate::model::time::Time;
 use crate::source::{FileId, Files, Roots};
 use crate::store::Store;
@@ -35,6 +36,7 @@ const MAX_STEPS_PER_ROUND: usize = 512;
 #[derive(Default)]
 pub struct Options {
     pub policy: Policy,
+    pub prices: Prices,
     pub format: Option<&'static Format>,
     /// The agents whose files are read, if not all.
     pub agents: Vec<&'static Agent>,
@@ -90,7 +92,7 @@ pub struct Runner {
 impl Runner {
     /// Carries on from whatever `store` holds.
     pub fn new(roots: Roots, options: Options, store: Store) -> anyhow::Result<Self> {
-        let mut engine = Engine::new(options.policy, options.idle_timeout);
+        let mut engine = Engine::new(options.policy, options.prices, options.idle_timeout);
         for (key, conversation) in store.open_conversations()? {
             engine.conversations.restore(key, conversation);
         }

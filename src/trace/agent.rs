@@ -1,7 +1,9 @@
 //! What an open agent gathers: its start and its events.
 
+use std::ops::Range;
+
 use super::node::Node;
-use super::{EventName, Item, Output, Span, SpanEvent, SpanKind, Tree, id};
+use super::{EventName, Item, MIN_SPAN_LENGTH, Output, Span, SpanEvent, SpanKind, Tree, id};
 use crate::model::attribute::{Attribute, Attributes, Name};
 use crate::model::content::Text;
 use crate::model::event::{Ending, NodeId, Voice};
@@ -13,7 +15,8 @@ const MAX_HELD_EVENTS: usize = 1_000;
 const MAX_HELD_BYTES: usize = 700_000;
 
 impl Tree {
-    /// Notes a sign of life. A subagent whose first is not its own prompt takes start and prompt from its call.
+    /// Extends an agent to `time`. With `needs_prompt`, a subagent's first event also gives it the start and the
+    /// prompt of its call.
     pub(super) fn touch(&mut self, id: NodeId, time: Time, needs_prompt: bool) {
         let Some(node) = self.nodes.get(&id) else { return };
         let (call, start) = (node.parent, if needs_prompt { self.start_of(node).min(time) } else { time });
@@ -37,7 +40,7 @@ impl Tree {
         }
     }
 
-    pub(super) fn say(
+    pub(super) fn add_block(
         &mut self,
         id: NodeId,
         voice: Voice,
@@ -70,7 +73,7 @@ impl Tree {
                 self.contents.push(id, Item::Answer(answer));
             }
         } else if node.agent().is_some_and(|agent| !agent.has_text) {
-            self.say(id, Voice::Text, answer, None, time, out);
+            self.add_block(id, Voice::Text, answer, None, time, out);
         }
     }
 
@@ -81,6 +84,17 @@ impl Tree {
             self.send_events_early(id, out);
         }
         self.hold(id, event);
+    }
+
+    /// The agent's first prompt.
+    pub(super) fn prompt_of(&self, id: NodeId) -> Option<&Text> {
+        self.contents.get(id).iter().find_map(|item| match item {
+            Item::Attribute(Attribute::InputMessages, prompt) => prompt.as_text(),
+            Item::Event(event) if event.name == EventName::Prompt => {
+                event.attributes.get(Attribute::Content)?.as_text()
+            }
+            _ => None,
+        })
     }
 
     fn hold(&mut self, id: NodeId, event: SpanEvent) {
@@ -105,22 +119,23 @@ impl Tree {
         let key = ("", agent.continuations);
         let times = || events.iter().map(|event| event.time);
         let (Some(start), Some(end)) = (times().min(), times().max()) else { return };
-        if let Some(span) = self.leaf(id, SpanKind::Continued, subject, key, start, end) {
-            let attributes = Attributes::default().with(Attribute::Continuation, Some(true));
-            out.spans.push(Span { attributes, events, ..span });
+        let attributes = Attributes::default().with(Attribute::Continuation, Some(true));
+        if let Some(span) = self.leaf(id, SpanKind::Continued, subject, key, start..end, attributes) {
+            out.spans.push(Span { events, ..span });
         }
     }
 
-    /// An empty span under an agent, for the kinds that have no node of their own.
+    /// A span under an agent, for the kinds that have no node of their own.
     pub(super) fn leaf(
         &mut self,
         agent: NodeId,
         kind: SpanKind,
         subject: Name,
         key: (&str, u64),
-        start: Time,
-        end: Time,
+        Range { start, end }: Range<Time>,
+        attributes: Attributes,
     ) -> Option<Span> {
+        let (end, attributes) = (end.max(start + MIN_SPAN_LENGTH), self.with_owner(attributes, Some(agent), kind));
         let parent = self.nodes.get_mut(&agent)?;
         let run = self.runs.get(&parent.run)?;
         parent.cover(start, end);
@@ -135,7 +150,7 @@ impl Tree {
             start,
             end,
             ending: Ending::Ok,
-            attributes: Attributes::default(),
+            attributes,
             events: Vec::new(),
             call_id: None,
             link: None,

@@ -1,31 +1,36 @@
 //! An agent's model calls: one `chat` span and one count for each, however its lines are ordered or repeated.
 
+use std::time::Duration;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::node::{Agent, Chat, Node, SentChat, Sum};
-use super::{Output, Span, SpanKind, Tree};
-use crate::model::attribute::{Attribute, Attributes, Value};
-use crate::model::event::{Ending, ModelCall, NodeId, Usage};
+use super::{Item, Output, Span, SpanKind, Tree, round_dollars};
+use crate::model::attribute::{Attribute, Attributes, Name, Value};
+use crate::model::content::{Part, Text};
+use crate::model::event::{Ending, ModelCall, NodeId, Usage, Voice};
 use crate::model::time::Time;
 
 /// How many model calls an agent keeps open beside its current one, and how many sent ones it remembers.
 const MAX_KEPT_CHATS: usize = 4;
+/// Replies are kept under ids from here on, which no reader's counter reaches.
+const FIRST_REPLY_ID: u64 = 1 << 62;
+/// Far longer than a model takes for one output token, and for a pause in its reply.
+const MAX_TOKEN_MILLIS: u64 = 50;
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 impl Tree {
     pub(super) fn model_call(&mut self, id: NodeId, call: ModelCall, time: Time, out: &mut Output) {
         self.touch(id, time, true);
+        self.send_callers_chat(id, time, out);
         let Some(node) = self.nodes.get_mut(&id) else { return };
         let last_run = if node.parent.is_none() { &self.last_run_chats[..] } else { &[] };
         let Some(agent) = node.agent() else { return };
         if call.nested {
             // It takes no place among the agent's own calls, whose span ids follow from their numbers.
             let start = time - call.duration.unwrap_or_default();
-            return self.send_chat(
-                id,
-                Chat { call, start, end: time, number: u64::MAX, counted: None },
-                Ending::Ok,
-                out,
-            );
+            let chat = Chat { call, start, end: time, number: u64::MAX, counted: None, reply: None };
+            return self.send_chat(id, chat, Ending::Ok, out);
         }
         if !call.pending {
             agent.failure = Attributes::default();
@@ -45,7 +50,7 @@ impl Tree {
         let ready = agent.other_chats.iter().fold(agent.ready, |ready, chat| ready.max(chat.end));
         let start = call.duration.map_or(ready.min(time), |duration| time - duration);
         let counted = find_sent(&call, &agent.sent_chats, last_run).map(|sent| sent.output);
-        agent.chat = Some(Chat { call, start, end: time, number: 0, counted });
+        agent.chat = Some(Chat { call, start, end: time, number: 0, counted, reply: None });
         while let Some(chat) = self.agent_mut(id).and_then(Agent::take_finished_chat) {
             self.send_chat(id, chat, Ending::Ok, out);
         }
@@ -66,6 +71,78 @@ impl Tree {
         self.send_chat(id, chat, ending, out);
     }
 
+    /// Sends the agent's current model call if its counts are final.
+    pub(super) fn send_whole_chat(&mut self, id: NodeId, out: &mut Output) {
+        let Some(agent) = self.agent_mut(id) else { return };
+        let Some(chat) = agent.chat.take_if(|chat| chat.is_whole()) else { return };
+        agent.ready = agent.ready.max(chat.end);
+        self.send_chat(id, chat, Ending::Ok, out);
+    }
+
+    /// Keeps the model call that started a subagent from waiting for all of that subagent's work. A subagent can begin
+    /// while its caller's reply is still being written, so this waits for as long as the whole reply could take.
+    fn send_callers_chat(&mut self, subagent: NodeId, time: Time, out: &mut Output) {
+        let parent = |id: NodeId| self.nodes.get(&id)?.parent;
+        let Some(caller) = parent(subagent).and_then(parent) else { return };
+        let Some(chat) = self.agent_mut(caller).and_then(|agent| agent.chat.as_ref()) else { return };
+        let writing = Duration::from_millis(chat.call.usage.output.unwrap_or(0).saturating_mul(MAX_TOKEN_MILLIS));
+        if time > chat.end + writing + MAX_PAUSE {
+            self.send_whole_chat(caller, out);
+        }
+    }
+
+    pub(super) fn add_words_to_reply(
+        &mut self,
+        id: NodeId,
+        voice: Voice,
+        words: Option<&Text>,
+        response: Option<&Name>,
+    ) {
+        let part = match (voice, words) {
+            (Voice::Thinking, Some(words)) => Part::Reasoning(words.clone()),
+            (Voice::Text, Some(words)) => Part::Text(words.clone()),
+            _ => return,
+        };
+        let current = self.agent_mut(id).and_then(|agent| agent.chat.as_ref()?.call.response.as_ref());
+        if current.zip(response).is_none_or(|(current, response)| current == response) {
+            self.add_to_reply(id, Item::Part(part, None));
+        }
+    }
+
+    /// Adds to the reply of the agent's current model call, if it has one.
+    pub(super) fn add_to_reply(&mut self, id: NodeId, item: Item) {
+        let Some(chat) = self.nodes.get_mut(&id).and_then(Node::agent).and_then(|agent| agent.chat.as_mut()) else {
+            return;
+        };
+        let reply = chat.reply.get_or_insert_with(|| {
+            self.replies += 1;
+            NodeId(FIRST_REPLY_ID + self.replies)
+        });
+        self.contents.push(*reply, item);
+    }
+
+    fn take_reply(&mut self, chat: &Chat) -> Vec<Part> {
+        let (mut parts, mut calls) = (Vec::new(), Vec::new());
+        for item in chat.reply.map(|reply| self.contents.take(reply)).unwrap_or_default() {
+            match item {
+                Item::Part(part, call) => {
+                    calls.extend(call.map(|call| (call, parts.len())));
+                    parts.push(part);
+                }
+                // Node ids rise, so `calls` is sorted.
+                Item::Arguments(call, text) => {
+                    if let Ok(found) = calls.binary_search_by_key(&call, |(call, _)| *call)
+                        && let Part::ToolCall { arguments, .. } = &mut parts[calls[found].1]
+                    {
+                        *arguments = Some(text);
+                    }
+                }
+                _ => {}
+            }
+        }
+        parts
+    }
+
     /// Sends all model calls of an agent that has ended. One that still waits for its answer ends as the agent did.
     pub(super) fn end_chats(&mut self, id: NodeId, out: &mut Output) {
         let Some(node) = self.nodes.get_mut(&id) else { return };
@@ -84,6 +161,7 @@ impl Tree {
     }
 
     fn send_chat(&mut self, id: NodeId, mut chat: Chat, ending: Ending, out: &mut Output) {
+        let parts = self.take_reply(&chat);
         let Some(agent) = self.agent_mut(id) else { return };
         agent.remember(&chat);
         if !chat.keep_uncounted() {
@@ -91,10 +169,16 @@ impl Tree {
         }
         agent.number(&mut chat);
         let Chat { call, start, end, number, .. } = chat;
-        let usage = call.usage;
         let failure = |attribute| agent.failure.get(attribute).filter(|_| matches!(ending, Ending::Error(..))).cloned();
-        let attributes = Attributes::with_capacity(9)
-            .with(Attribute::Provider, agent.provider.clone())
+        let (reason, status) = (failure(Attribute::ErrorReason), failure(Attribute::HttpStatus));
+        let (usage, provider) = (call.usage, agent.provider.clone());
+        let model = call.model.as_ref().filter(|_| !call.pending && usage.input.is_some());
+        let cost = model.and_then(|model| out.prices.cost(model, end, &usage)).map(round_dollars);
+        let estimated_cost = cost.filter(|_| usage.output.is_some());
+        let prompt = (number == 1).then(|| self.prompt_of(id)).flatten();
+        let reply = Text::of_reply(&parts, call.finish_reason.as_deref());
+        let attributes = Attributes::with_capacity(16)
+            .with(Attribute::Provider, provider)
             .with(Attribute::RequestModel, call.request_model.or(call.model.clone()))
             .with(Attribute::ResponseModel, call.model.clone().filter(|_| !call.pending))
             .with(Attribute::ResponseId, call.response)
@@ -103,17 +187,27 @@ impl Tree {
             .with(Attribute::OutputTokens, usage.output)
             .with(Attribute::CacheReadTokens, usage.cache_read)
             .with(Attribute::CacheCreationTokens, usage.cache_creation)
+            .with(Attribute::CacheWriteTokens, usage.cache_creation)
             .with(Attribute::CacheWrite1hTokens, usage.cache_creation_1h.filter(|tokens| *tokens > 0))
             .with(Attribute::ReasoningTokens, usage.reasoning)
             .with(Attribute::CallCost, call.cost)
-            .with(Attribute::ErrorReason, failure(Attribute::ErrorReason))
-            .with(Attribute::HttpStatus, failure(Attribute::HttpStatus));
+            .with(Attribute::ErrorReason, reason)
+            .with(Attribute::HttpStatus, status)
+            .with(if estimated_cost.is_some() { Attribute::EstimatedCost } else { Attribute::MinimumCost }, cost)
+            .with(Attribute::InputMessages, prompt.map(|prompt| prompt.as_message(None)))
+            .with(Attribute::OutputMessages, reply);
         if let Some(node) = self.nodes.get_mut(&id).filter(|_| !call.pending) {
-            node.usage.add(Sum { input: usage.input, output: usage.output, stated_cost: call.cost, any_call: true });
+            node.usage.add(Sum {
+                input: usage.input,
+                output: usage.output,
+                stated_cost: call.cost,
+                estimated_cost,
+                any_call: true,
+            });
         }
         let key = (call.key.as_deref().unwrap_or_default(), number);
-        if let Some(span) = self.leaf(id, SpanKind::Chat, call.model.unwrap_or_default(), key, start, end) {
-            out.spans.push(Span { attributes, ending, ..span });
+        if let Some(span) = self.leaf(id, SpanKind::Chat, call.model.unwrap_or_default(), key, start..end, attributes) {
+            out.spans.push(Span { ending, ..span });
         }
     }
 
@@ -144,10 +238,7 @@ impl Agent {
     /// An earlier model call that is over, given that a new one has begun: its counts are final, or the agent has
     /// had a result or a prompt since.
     fn take_finished_chat(&mut self) -> Option<Chat> {
-        let is_over = |Chat { call, end, .. }: &Chat| {
-            let is_whole = call.usage.output.is_some() && (call.finish_reason.is_some() || call.duration.is_some());
-            is_whole || call.key.is_none() || self.ready >= *end
-        };
+        let is_over = |chat: &Chat| chat.is_whole() || chat.call.key.is_none() || self.ready >= chat.end;
         let oldest = (self.other_chats.len() > MAX_KEPT_CHATS).then_some(0);
         Some(self.other_chats.remove(self.other_chats.iter().position(is_over).or(oldest)?))
     }
@@ -172,6 +263,11 @@ impl Agent {
 }
 
 impl Chat {
+    /// Whether its counts are final. More blocks may still follow.
+    fn is_whole(&self) -> bool {
+        self.call.usage.output.is_some() && (self.call.finish_reason.is_some() || self.call.duration.is_some())
+    }
+
     fn merge(&mut self, later: ModelCall, time: Time) {
         match (later.late, later.duration) {
             (false, _) => self.end = self.end.max(time),

@@ -1,20 +1,28 @@
 //! Ends nodes, and makes their spans once their children have ended.
 
 use super::node::{Agent, Node, Role, Run, Sum};
-use super::{EventName, Item, MAX_REMEMBERED, Output, Span, SpanEvent, SpanKind, SpanRef, Tree};
+use super::{
+    EventName, Item, MAX_REMEMBERED, MIN_SPAN_LENGTH, Output, Span, SpanEvent, SpanKind, SpanRef, Tree, round_dollars,
+};
 use crate::model::attribute::{Attribute, Attributes, Value};
 use crate::model::content::Text;
 use crate::model::event::{Ending, NodeId};
+use crate::model::price::Prices;
 
 impl Tree {
     /// The open spans as they are now. Those still at work are `running`.
-    pub fn preview(&self) -> Vec<Span> {
-        let (mut tree, mut out) = (self.clone(), Output::default());
-        tree.restore_edges();
-        for run in self.runs.keys() {
-            tree.end(*run, &Ending::Running, &mut out);
-        }
+    pub fn preview(&self, prices: &Prices) -> Vec<Span> {
+        let mut out = Output { prices: prices.clone(), ..Output::default() };
+        self.clone().end_runs(&Ending::Running, &mut out);
         out.spans
+    }
+
+    /// Ends every open run. What is still at work ends as `cut_off`.
+    pub fn end_runs(&mut self, cut_off: &Ending, out: &mut Output) {
+        self.restore_edges();
+        for run in self.runs.keys().copied().collect::<Vec<NodeId>>() {
+            self.end(run, cut_off, out);
+        }
     }
 
     /// Ends a node and what depends on it. What has no outcome, and inherits none, ends as `cut_off`.
@@ -78,6 +86,10 @@ impl Tree {
         self.end_chats(id, out);
         let (mut attributes, events) = self.gather(id);
         let mut node = self.nodes.remove(&id)?;
+        node.end = node.end.max(node.start + MIN_SPAN_LENGTH);
+        if let Role::Call { .. } = node.role {
+            attributes = self.with_owner(attributes, node.parent, SpanKind::Tool);
+        }
         let ending = node.ending.take().unwrap_or(Ending::Incomplete);
         let run = self.runs.get_mut(&node.run)?;
         let own = SpanRef { trace: run.trace, span: node.span_id };
@@ -94,7 +106,8 @@ impl Tree {
                 if !agent.all_calls_visible {
                     node.usage = Sum::UNKNOWN;
                 }
-                attributes = describe_agent(attributes, &node, agent, &ending);
+                attributes =
+                    describe_agent(attributes, &node, agent, &ending).with(Attribute::Project, run.project.clone());
                 if node.parent.is_some() {
                     run.subagents += 1;
                     run.failed_subagents += u64::from(ending.is_failure());
@@ -129,7 +142,7 @@ impl Tree {
             conversation: self.conversation.clone(),
             service,
             start: node.start,
-            end: node.end.max(node.start),
+            end: node.end,
             ending,
             attributes,
             events,
@@ -160,7 +173,7 @@ impl Tree {
             match item {
                 Item::Attribute(attribute, value) => attributes.set(attribute, value),
                 Item::Answer(answer) => attributes.set(Attribute::OutputMessages, answer),
-                Item::Brief { .. } => {}
+                Item::Brief { .. } | Item::Part(..) | Item::Arguments(..) => {}
                 Item::Event(event) => {
                     match (event.name, event.attributes.get(Attribute::Content)) {
                         (EventName::Prompt, Some(prompt)) if attributes.get(Attribute::InputMessages).is_none() => {
@@ -187,12 +200,12 @@ fn handed_down<'a>(node: &Node, inherited: &'a Ending) -> &'a Ending {
 }
 
 fn describe_agent(gathered: Attributes, node: &Node, agent: &Agent, ending: &Ending) -> Attributes {
-    let text = |attribute| match gathered.get(attribute) {
-        Some(Value::Text(text)) => Some(text),
-        _ => None,
-    };
-    let (prompt, answer) = (text(Attribute::InputMessages), text(Attribute::OutputMessages));
-    let mut attributes = Attributes::with_capacity(12)
+    let text = |attribute| gathered.get(attribute)?.as_text();
+    let prompt = text(Attribute::InputMessages);
+    // The last words of an agent that did not finish are no answer.
+    let answer = text(Attribute::OutputMessages).filter(|_| *ending == Ending::Ok);
+    let usage = if node.usage.any_call { node.usage } else { Sum::UNKNOWN };
+    let mut attributes = Attributes::with_capacity(16)
         .with(Attribute::Summary, text(Attribute::Description).or(prompt).map(Text::summary))
         .with(Attribute::Provider, agent.provider.clone())
         .with(
@@ -202,14 +215,13 @@ fn describe_agent(gathered: Attributes, node: &Node, agent: &Agent, ending: &End
         .with(Attribute::AgentId, node.input_id.clone())
         .with(Attribute::Depth, Some(node.depth))
         .with(Attribute::Background, Some(agent.background))
-        .with(Attribute::TotalInputTokens, node.usage.input.filter(|_| node.usage.any_call))
-        .with(Attribute::TotalOutputTokens, node.usage.output.filter(|_| node.usage.any_call))
+        .with(Attribute::TotalInputTokens, usage.input)
+        .with(Attribute::TotalOutputTokens, usage.output)
+        .with(Attribute::TotalEstimatedCost, usage.estimated_cost.map(round_dollars))
         .with(Attribute::InputMessages, prompt.map(|prompt| prompt.as_message(None)))
-        // The last words of an agent that did not finish are no answer.
-        .with(
-            Attribute::OutputMessages,
-            answer.filter(|_| *ending == Ending::Ok).map(|text| text.as_message(Some("stop"))),
-        );
+        .with(Attribute::OutputMessages, answer.map(|text| text.as_message(Some("stop"))))
+        .with(Attribute::InputValue, prompt.cloned())
+        .with(Attribute::OutputValue, answer.cloned());
     for (attribute, value) in gathered.iter() {
         if !matches!(attribute, Attribute::InputMessages | Attribute::OutputMessages) {
             attributes.set(*attribute, value.clone());
@@ -223,10 +235,12 @@ fn describe_run(attributes: Attributes, run: &Run, calls: Sum, ending: &Ending) 
     let whole = !matches!(ending, Ending::Incomplete | Ending::Running);
     let cost = run.stated_cost.filter(|_| whole).or(calls.stated_cost.filter(|_| calls.any_call));
     let tokens = run.stated_tokens.filter(|_| whole);
+    let version = attributes.get(Attribute::Version).cloned();
     attributes
+        .with(Attribute::AgentVersion, version)
         .with(Attribute::TotalInputTokens, tokens.map(|tokens| tokens.input))
         .with(Attribute::TotalOutputTokens, tokens.map(|tokens| tokens.output))
-        .with(Attribute::Cost, cost.map(|cost| (cost * 1e9).round() / 1e9))
+        .with(Attribute::Cost, cost.map(round_dollars))
         .with(Attribute::Subagents, Some(run.subagents))
         .with(Attribute::FailedSubagents, Some(run.failed_subagents))
         .with(Attribute::TimeSource, Some(Value::Name(run.time_source.as_str().into())))

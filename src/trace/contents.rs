@@ -1,4 +1,4 @@
-//! The content of open spans: an append-only list for each node, beside the tree.
+//! The content of open spans: an append-only list for each node and model call, beside the tree.
 //! Saving it costs only what was added since the last save.
 
 use std::collections::BTreeMap;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::SpanEvent;
 use crate::model::attribute::{Attribute, Value};
-use crate::model::content::Text;
+use crate::model::content::{Part, Text};
 use crate::model::event::NodeId;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub enum Item {
     },
     /// The agent's final answer, as reported.
     Answer(Text),
+    /// On a model call: a part of its reply. A tool call has its node, whose arguments may follow.
+    Part(Part, Option<NodeId>),
+    Arguments(NodeId, Text),
 }
 
 #[derive(Clone, Debug, Default)]

@@ -13,6 +13,7 @@ mod tests;
 mod timeline;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,14 +21,18 @@ pub use contents::{Contents, Item};
 use node::{Agent, Node, Role, Run, SentChat, Sum};
 pub use timeline::{Moment, Stamp, TimeSource, Timeline};
 
-use crate::model::attribute::{Attribute, Name, Value};
+use crate::model::attribute::{Attribute, Attributes, Name, Value};
+use crate::model::content::Part;
 use crate::model::event::{Ending, Event, MAX_DEPTH, NodeId};
+use crate::model::price::Prices;
 use crate::model::span::{EventName, Span, SpanEvent, SpanKind, SpanRef};
 use crate::model::table::{Queue, Table};
 use crate::model::time::Time;
 
 /// How many ended subagents a conversation remembers, to link to them if they are continued.
 const MAX_REMEMBERED: usize = 128;
+/// Jaeger counts in microseconds, and flags a span of length zero as negative.
+const MIN_SPAN_LENGTH: Duration = Duration::from_micros(1);
 
 #[derive(Debug, Default)]
 pub struct Output {
@@ -36,6 +41,8 @@ pub struct Output {
     pub started: Vec<u128>,
     /// A subagent past [`MAX_DEPTH`] was left out, with all under it.
     pub too_deep: bool,
+    /// What the spans' costs are estimated with.
+    pub prices: Prices,
 }
 
 /// The open spans of one conversation. Feed it events with [`Tree::apply`]: each span comes out once,
@@ -50,6 +57,9 @@ pub struct Tree {
     #[serde(skip)]
     edges: BTreeSet<(NodeId, NodeId)>,
     runs_started: u64,
+    /// Numbers the replies in `contents`.
+    #[serde(default)]
+    replies: u64,
     last_root: Option<SpanRef>,
     /// The last model calls of that root. A prompt can stand between the lines of one.
     #[serde(default)]
@@ -68,6 +78,7 @@ impl Tree {
             nodes: Table::default(),
             edges: BTreeSet::new(),
             runs_started: 0,
+            replies: 0,
             last_root: None,
             last_run_chats: Vec::new(),
             ended_subagents: Queue::default(),
@@ -108,19 +119,10 @@ impl Tree {
                 None => {}
             },
             Event::AllCallsVisible { agent } => self.update(agent, |agent| agent.all_calls_visible = true),
-            Event::Described { node, attribute: Attribute::Provider, value: Value::Name(provider) } => {
-                self.update(node, |agent| agent.provider = Some(provider));
-            }
-            Event::Described {
-                node,
-                attribute: attribute @ (Attribute::ErrorReason | Attribute::HttpStatus),
-                value,
-            } => {
-                self.update(node, |agent| agent.failure.set(attribute, value));
-            }
-            Event::Described { node, attribute, value } => self.keep(node, Item::Attribute(attribute, value)),
+            Event::Described { node, attribute, value } => self.describe(node, attribute, value),
             Event::ContentBlock { agent, voice, content, response } => {
-                self.say(agent, voice, content, response, time, out)
+                self.add_words_to_reply(agent, voice, content.as_ref(), response.as_ref());
+                self.add_block(agent, voice, content, response, time, out);
             }
             Event::Reported { agent, answer } => self.report(agent, answer, time, out),
             Event::Noted { agent, note, attributes } => {
@@ -129,6 +131,7 @@ impl Tree {
             Event::Ready { agent } => self.update(agent, |agent| agent.ready = time),
             Event::ModelCall { agent, call } => self.model_call(agent, call, time, out),
             Event::ModelCallEnded { agent, ending } => self.end_model_call(agent, ending, time, out),
+            Event::ReplyWritten { agent } => self.send_whole_chat(agent, out),
             Event::Active { node } => self.extend(node, time),
             Event::OutcomeSet { node, ending } => {
                 if let Some(node) = self.nodes.get_mut(&node).filter(|node| !node.ended) {
@@ -160,6 +163,7 @@ impl Tree {
             failed_subagents: 0,
             stated_tokens: None,
             stated_cost: None,
+            project: None,
         };
         let link = self.last_root.filter(|_| mid_run);
         let agent = Agent { all_calls_visible: true, begun: true, ready: at.time, link, ..Agent::default() };
@@ -181,6 +185,10 @@ impl Tree {
     ) {
         if self.agent_mut(agent).is_some() {
             self.touch(agent, time, true);
+        }
+        if seed.is_none() {
+            let part = Part::ToolCall { tool: tool.clone(), id: id.clone(), arguments: None };
+            self.add_to_reply(agent, Item::Part(part, Some(call)));
         }
         let Some(parent) = self.nodes.get_mut(&agent) else { return };
         // An inferred call is not counted, since when it is noticed can depend on how the files grew.
@@ -237,6 +245,41 @@ impl Tree {
         }
     }
 
+    fn describe(&mut self, id: NodeId, attribute: Attribute, value: Value) {
+        match (attribute, &value) {
+            (Attribute::Provider, Value::Name(provider)) => {
+                return self.update(id, |agent| agent.provider = Some(provider.clone()));
+            }
+            (Attribute::ErrorReason | Attribute::HttpStatus, _) => {
+                return self.update(id, |agent| agent.failure.set(attribute, value));
+            }
+            (Attribute::Project, Value::Text(project)) => {
+                if let Some(run) = self.runs.get_mut(&id) {
+                    run.project = Some(project.clone());
+                }
+            }
+            (Attribute::Arguments, Value::Text(arguments)) => {
+                if let Some(caller) = self.nodes.get(&id).and_then(|call| call.parent) {
+                    self.add_to_reply(caller, Item::Arguments(id, arguments.clone()));
+                }
+            }
+            _ => {}
+        }
+        self.keep(id, Item::Attribute(attribute, value));
+    }
+
+    /// Adds whose span this is, for a span under `parent` that is no agent's own.
+    fn with_owner(&self, attributes: Attributes, parent: Option<NodeId>, kind: SpanKind) -> Attributes {
+        let node = |id: Option<NodeId>| self.nodes.get(&id?);
+        let mut above = std::iter::successors(node(parent), |below| node(below.parent));
+        let Some(agent) = above.find(|node| matches!(node.role, Role::Agent(_))) else { return attributes };
+        attributes
+            // A continuation is named after its agent, and gets the attribute as an agent's span does.
+            .with(Attribute::AgentName, (kind != SpanKind::Continued).then(|| agent.subject.clone()))
+            .with(Attribute::AgentId, agent.input_id.clone())
+            .with(Attribute::Project, self.runs.get(&agent.run).and_then(|run| run.project.clone()))
+    }
+
     fn identify(&mut self, id: NodeId, input_id: Name) {
         let Some(node) = self.nodes.get_mut(&id) else { return };
         if let Some(agent) = node.agent() {
@@ -274,6 +317,11 @@ impl Tree {
         let call = node.parent.and_then(|parent| self.nodes.get(&parent));
         call.filter(|_| node.start == Time::MAX).unwrap_or(node).start
     }
+}
+
+/// Drops the noise of binary fractions.
+fn round_dollars(dollars: f64) -> f64 {
+    (dollars * 1e9).round() / 1e9
 }
 
 fn new_node(run: NodeId, parent: Option<NodeId>, span_id: u64, subject: Name, role: Role) -> Node {

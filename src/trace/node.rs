@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{SpanRef, TimeSource};
 use crate::model::attribute::{Attributes, Name};
+use crate::model::content::Text;
 use crate::model::event::{Ending, ModelCall, NodeId, Tokens};
 use crate::model::time::Time;
 
@@ -17,6 +18,8 @@ pub struct Run {
     pub failed_subagents: u64,
     pub stated_tokens: Option<Tokens>,
     pub stated_cost: Option<f64>,
+    #[serde(default)]
+    pub project: Option<Text>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -111,6 +114,9 @@ pub struct Chat {
     /// If its span has been sent before: the output tokens that were counted then.
     #[serde(default)]
     pub counted: Option<u64>,
+    /// Where the tree's contents hold its reply, once it has a part.
+    #[serde(default)]
+    pub reply: Option<NodeId>,
 }
 
 /// Enough of a sent model call to recognise a further line of it.
@@ -129,18 +135,23 @@ pub struct Sum {
     pub output: Option<u64>,
     #[serde(default)]
     pub stated_cost: Option<f64>,
+    #[serde(default)]
+    pub estimated_cost: Option<f64>,
     pub any_call: bool,
 }
 
 impl Sum {
-    pub const ZERO: Self = Self { input: Some(0), output: Some(0), stated_cost: Some(0.0), any_call: false };
-    pub const UNKNOWN: Self = Self { input: None, output: None, stated_cost: None, any_call: false };
+    pub const ZERO: Self =
+        Self { input: Some(0), output: Some(0), stated_cost: Some(0.0), estimated_cost: Some(0.0), any_call: false };
+    pub const UNKNOWN: Self =
+        Self { input: None, output: None, stated_cost: None, estimated_cost: None, any_call: false };
 
     pub fn add(&mut self, other: Self) {
         let plus = |a: Option<u64>, b: Option<u64>| a?.checked_add(b?);
         self.input = plus(self.input, other.input);
         self.output = plus(self.output, other.output);
         self.stated_cost = self.stated_cost.zip(other.stated_cost).map(|(a, b)| a + b);
+        self.estimated_cost = self.estimated_cost.zip(other.estimated_cost).map(|(a, b)| a + b);
         self.any_call |= other.any_call;
     }
 }

@@ -2,7 +2,8 @@
 
 use super::{Moment, Output, Span, SpanKind, TimeSource, Tree};
 use crate::model::attribute::{Attribute, Value};
-use crate::model::event::{Ending, ErrorType, Event, ModelCall, NodeId, Usage};
+use crate::model::content::{Kind, Policy};
+use crate::model::event::{Ending, ErrorType, Event, ModelCall, NodeId, Usage, Voice};
 use crate::model::time::Time;
 
 const MAIN: NodeId = NodeId(1);
@@ -132,6 +133,42 @@ fn an_unknown_outcome_fails_nothing() {
 fn a_preview_calls_open_spans_running() {
     let mut scene = Scene::new();
     scene.call(2, MAIN, "open");
-    let endings: Vec<Ending> = scene.tree.preview().into_iter().map(|span| span.ending).collect();
+    let endings: Vec<Ending> = scene.tree.preview(&scene.out.prices).into_iter().map(|span| span.ending).collect();
     assert_eq!(endings, [Ending::Running, Ending::Running]);
+}
+
+#[test]
+fn the_call_that_started_a_subagent_does_not_wait_for_all_its_work() {
+    let mut scene = Scene::new();
+    let usage = Usage { input: Some(1), output: Some(200), ..Usage::default() };
+    let call = ModelCall { key: Some("a".into()), finish_reason: Some("tool_use".into()), usage, ..Default::default() };
+    scene.play(Event::ModelCall { agent: MAIN, call });
+    let (call, agent) = (scene.call(2, MAIN, "spawn"), NodeId(3));
+    scene.play(Event::SubagentStarted { agent, call, name: "helper".into(), sole: true });
+    scene.reply(agent, "b", 2, None);
+    assert_eq!(scene.counts(), [], "the rest of the reply may still come");
+    scene.seconds += 30;
+    scene.reply(agent, "b", 2, None);
+    assert_eq!(scene.counts(), [(Some(1), Some(200))]);
+}
+
+#[test]
+fn a_reply_of_any_size_is_valid_json_that_fits_in_a_value() {
+    for (blocks, calls) in [(3, 1), (0, 2_000)] {
+        let (mut scene, policy) = (Scene::new(), Policy::default());
+        scene.reply(MAIN, "a", 1, None);
+        for _ in 0..blocks {
+            let content = policy.text(Kind::Thinking, &"é\"\n".repeat(20_000));
+            scene.play(Event::ContentBlock { agent: MAIN, voice: Voice::Thinking, content, response: None });
+        }
+        for call in 0..calls {
+            let (node, value) = (scene.call(2 + call, MAIN, "script"), policy.text(Kind::ToolInput, "ls {").unwrap());
+            scene.play(Event::Described { node, attribute: Attribute::Arguments, value: value.into() });
+        }
+        scene.play(Event::ModelCallEnded { agent: MAIN, ending: Ending::Ok });
+        let reply = scene.out.spans[0].attributes.get(Attribute::OutputMessages).and_then(Value::as_text).unwrap();
+        assert!(reply.as_str().len() <= 60_000 && reply.full_length().is_some());
+        let messages: serde_json::Value = serde_json::from_str(reply.as_str()).unwrap();
+        assert_eq!(messages[0]["parts"][blocks]["name"], "script");
+    }
 }

@@ -62,7 +62,8 @@ fn a_run_that_was_killed_is_incomplete_and_does_not_last_until_the_next() {
     let forest =
         Project::new([(0, user("Build")), (1, bash("a")), (900, user("Again")), (901, answer("Done"))]).traces();
     assert_eq!(forest.outline(), ["claude-code:incomplete[Bash:incomplete]", "claude-code:ok"]);
-    assert_eq!(forest.roots()[0].end, nanos(1));
+    // The call that was cut off at once has the least length, a microsecond.
+    assert_eq!(forest.roots()[0].end, nanos(1) + 1_000);
 }
 
 #[test]

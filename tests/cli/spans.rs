@@ -291,3 +291,82 @@ fn a_version_that_cannot_forward_is_told_which_can() {
         assert!(log.contains(needed), "{log}");
     }
 }
+
+#[test]
+fn every_span_says_whose_it_is_and_a_model_call_has_its_words() {
+    for forest in Forest::both("showcase") {
+        for agent in forest.0.iter().filter(|span| span.operation() == AGENT) {
+            let mut own: Vec<&Span> = forest.0.iter().filter(|span| span.parent.as_ref() == Some(&agent.id)).collect();
+            own.sort_by_key(|span| span.start);
+            for key in ["gen_ai.agent.name", "tailspan.agent.id", "tailspan.project"] {
+                assert!(own.iter().all(|span| span.text(key) == agent.text(key)), "{key} under {}", agent.name);
+            }
+            assert_eq!(agent.text("tailspan.project"), Some("demo"));
+            let chats = || own.iter().filter(|span| span.operation() == CHAT);
+            let parts: Vec<Value> = chats()
+                .filter(|chat| chat.error.is_none())
+                .flat_map(|chat| parsed(chat, "gen_ai.output.messages")[0]["parts"].as_array().unwrap().clone())
+                .collect();
+            let of = |kind: &str, key: &str| -> Vec<&str> {
+                parts.iter().filter(|part| part["type"] == kind).filter_map(|part| part[key].as_str()).collect()
+            };
+            assert_eq!(
+                (of("reasoning", "content"), of("text", "content")),
+                (agent.blocks("thinking"), agent.blocks("text"))
+            );
+            let calls: Vec<&str> = own.iter().filter_map(|span| span.text("gen_ai.tool.call.id")).collect();
+            assert_eq!(of("tool_call", "id"), calls);
+            let prompts: Vec<&str> = chats().filter_map(|chat| chat.text("gen_ai.input.messages")).collect();
+            assert_eq!(prompts, Vec::from_iter(agent.text("gen_ai.input.messages")));
+            assert_eq!(agent.text("input.value"), agent.blocks("prompt").first().copied());
+            let answer = agent.blocks("text").pop().filter(|_| agent.outcome() == Some("ok"));
+            assert_eq!(agent.text("output.value"), answer);
+        }
+        assert!(forest.0.iter().all(|span| span.start < span.end));
+    }
+}
+
+#[test]
+fn an_estimate_from_the_transcripts_is_what_the_cli_stated() {
+    let total =
+        |spans: &[Span], key: &str| -> f64 { spans.iter().filter_map(|span| span.attributes.get(key)?.as_f64()).sum() };
+    for recording in ["showcase", "mix-1", "resume", "v2.1.100-parallel", "v2.1.214-nested", "v2.1.219-nested"] {
+        let [stream, transcripts] = Forest::both(recording);
+        let stated = total(&stream.0, "tailspan.cost.usd");
+        let roots: Vec<Span> = transcripts.0.iter().filter(|span| span.is_root()).cloned().collect();
+        for estimate in
+            [total(&transcripts.0, "tailspan.cost.estimated_usd"), total(&roots, "tailspan.usage.estimated_usd")]
+        {
+            assert!((estimate / stated - 1.0).abs() < 1e-6, "{recording}: {estimate} for {stated}");
+        }
+        // A stream's output counts are placeholders.
+        assert_eq!(total(&stream.0, "tailspan.cost.estimated_usd"), 0.0);
+        assert!((0.01..stated).contains(&total(&stream.0, "tailspan.cost.minimum_usd")));
+    }
+}
+
+#[test]
+fn a_model_with_no_price_is_named_once_and_can_be_given_one() {
+    let scratch = Scratch::new();
+    scratch.write("run.jsonl", recorded("partial-messages").replace("claude-opus-5-6", "acme-1.5"));
+    scratch.write("prices.toml", "[prices.\"acme-1.5\"]\ninput = 0\noutput = 1000\n");
+    let export = |flags: &[&str]| run(scratch.tailspan(["export", "-o", "-", "run.jsonl"]).args(flags));
+    let unpriced = export(&[]).expect_code(0);
+    assert_eq!(unpriced.stderr.matches("\"acme-1.5\" has no price").count(), 1, "{}", unpriced.stderr);
+    assert!(!unpriced.stdout.contains("_usd"));
+
+    let priced = export(&["--config", "prices.toml"]).expect_code(0);
+    assert!(!priced.stderr.contains("no price"));
+    let spans = support::spans::from_lines(&priced.stdout);
+    let chat = spans.iter().find(|span| span.number("gen_ai.usage.output_tokens").is_some()).unwrap();
+    let dollars = chat.number("gen_ai.usage.output_tokens").unwrap() as f64 / 1e3;
+    assert_eq!(chat.attributes["tailspan.cost.estimated_usd"].as_f64(), Some(dollars));
+    assert_says(&export(&["--prices", "acme-1.5.input=1"]).expect_code(2).stderr, "needs both `input` and `output`");
+}
+
+#[test]
+fn the_resources_user_is_on_the_root_too() {
+    for span in support::export(&support::stream("foreground"), &["--resource-attribute", "user.id=ada"]) {
+        assert_eq!(span.text("user.id"), span.is_root().then_some("ada"));
+    }
+}

@@ -14,8 +14,11 @@ const WITHOUT_IO: [&str; 4] = ["framing", "agents", "trace", "engine"];
 fn sources() -> Vec<(String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let files = walkdir::WalkDir::new(&root).into_iter().map(|entry| entry.unwrap().into_path());
-    let files =
-        files.filter(|path| path.extension().is_some_and(|end| end == "rs") && !path.ends_with("properties.rs"));
+    let files = files.filter(|path| {
+        path.extension().is_some_and(|end| end == "rs")
+            && !path.ends_with("properties.rs")
+            && !path.ends_with("tests.rs")
+    });
     let read = |path: &Path| fs::read_to_string(path).unwrap().split("#[cfg(test)]\nmod tests").next().unwrap().into();
     files.map(|path| (path.strip_prefix(&root).unwrap().display().to_string(), read(&path))).collect()
 }

@@ -18,7 +18,9 @@ fn untimed(line: Value) -> Value {
 #[track_caller]
 fn assert_runs(forest: &Forest, seconds: &[(i64, i64)]) {
     let found: Vec<_> = forest.roots().iter().map(|root| (root.start, root.end)).collect();
-    assert_eq!(found, seconds.iter().map(|(start, end)| (nanos(*start), nanos(*end))).collect::<Vec<_>>());
+    // No span is shorter than a microsecond.
+    let due = seconds.iter().map(|(start, end)| (nanos(*start), nanos(*end).max(nanos(*start) + 1_000)));
+    assert_eq!(found, due.collect::<Vec<_>>());
 }
 
 #[test]

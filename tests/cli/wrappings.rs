@@ -163,7 +163,8 @@ fn other_files_are_passed_over_quietly_in_a_folder_and_reported_when_named() {
     scratch.write("logs/logo.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR");
     scratch.write("logs/empty.jsonl", "");
     let walked = run(&mut scratch.tailspan(["export", "-o", "-", "logs"])).expect_code(0);
-    assert!(!walked.stderr.contains("tailspan:"), "{}", walked.stderr);
+    let mut logged = walked.stderr.lines().filter(|line| line.contains("tailspan:"));
+    assert!(logged.all(|line| line.contains("has no price")), "{}", walked.stderr);
 
     let named = run(&mut scratch.tailspan(["export", "-o", "-", "logs/notes.md", "logs/deep"])).expect_code(1);
     assert_says(&named.stderr, "notes.md: it is text, not JSON");

@@ -158,6 +158,8 @@ fn differences(place: &str, released: &Value, actual: &Value) -> Vec<String> {
             .flat_map(|index| differences(&format!("{place}/{index}"), &released[index], &actual[index]))
             .collect(),
         _ if released == actual => Vec::new(),
+        // A span of length zero now lasts a microsecond, and its parents cover it.
+        _ if place.ends_with("/end") && released.as_u64().map(|end| end + 1_000) == actual.as_u64() => Vec::new(),
         _ => vec![format!("{place}: was {released}, is {actual}")],
     }
 }

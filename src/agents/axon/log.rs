@@ -260,12 +260,12 @@ impl Run {
             Ending::Ok
         };
         out.emit(Event::ModelCall { agent, call });
-        out.emit(Event::ModelCallEnded { agent, ending });
         self.end_text(time, out);
         // Thinking has no time of its own, and is over by the first text.
         out.emit(Event::At(self.texts.first().map_or(time, |(time, _)| *time)));
         say(agent, Voice::Thinking, body.thinking.text(), out);
         self.say_texts(time, out);
+        out.emit(Event::ModelCallEnded { agent, ending });
     }
 
     fn text(&mut self, body: &Body, time: Time, out: &mut Emitter) {

@@ -250,6 +250,7 @@ impl StreamReader {
             if let Some(counts) = event.usage.get() {
                 self.session.count_advisor(agent, counts, at.line, out);
             }
+            out.emit(Event::ReplyWritten { agent });
         }
         true
     }
@@ -271,6 +272,7 @@ impl StreamReader {
             .get()
             .filter(|_| alone)
             .and_then(|counts| Some(Tokens { input: usage(counts, None).input?, output: counts.output_tokens.0? }));
+        out.emit(Event::ModelCallEnded { agent: run, ending: Ending::Ok });
         out.emit(Event::UsageReported { run, tokens: tokens.or(main_only), cost });
         out.emit(Event::Active { node: run });
         out.lasted(run, line.duration_ms.0);

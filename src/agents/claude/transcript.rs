@@ -86,6 +86,7 @@ impl TranscriptReader {
 
     fn main_line(&mut self, line: &Line, context: &Context, out: &mut Emitter) -> Step {
         let turn = self.session.turn;
+        note_reply_written(turn, line, out);
         match (line.kind.text(), line.subtype.text()) {
             ("assistant", _) if line.is_made_up() && !line.is_api_error() || line.message().is_none() => {
                 return Step::Ignored;
@@ -148,6 +149,7 @@ impl TranscriptReader {
 
     /// The lines that mean the same for a main agent and a subagent.
     fn shared_line(&mut self, agent: Option<NodeId>, line: &Line, context: &Context, out: &mut Emitter) -> Step {
+        note_reply_written(agent, line, out);
         match (line.kind.text(), line.subtype.text(), line.attachment.get()) {
             ("api-request", ..) => out.events.extend(agent.map(|agent| Event::Ready { agent })),
             ("system", "api_error", _) => self.session.note(agent, Note::ApiRetry, notes::retry(line), out),
@@ -254,5 +256,12 @@ impl TranscriptReader {
             self.session.judge(agent, None, out);
         }
         Step::Used
+    }
+}
+
+/// Every line of a reply has its stop reason, and only lines of these four kinds stand between them.
+fn note_reply_written(agent: Option<NodeId>, line: &Line, out: &mut Emitter) {
+    if !matches!(line.kind.text(), "assistant" | "user" | "attachment" | "system") {
+        out.events.extend(agent.map(|agent| Event::ReplyWritten { agent }));
     }
 }

@@ -45,7 +45,7 @@ pub fn span(span: &Span, envelope: &Envelope) -> otlp::Span {
         kind: if span.kind == SpanKind::Chat { span::SpanKind::Client } else { span::SpanKind::Internal }.into(),
         start_time_unix_nano: span.start.0,
         end_time_unix_nano: span.end.0,
-        attributes: attributes(span),
+        attributes: attributes(span, envelope),
         events: events.collect(),
         links: earlier.into_iter().chain(caller).collect(),
         status: Some(span.ending.cause().map(failed).unwrap_or_default()),
@@ -65,7 +65,7 @@ fn name(span: &Span, detailed: bool) -> String {
     }
 }
 
-fn attributes(span: &Span) -> Vec<KeyValue> {
+fn attributes(span: &Span, envelope: &Envelope) -> Vec<KeyValue> {
     let mut all = Vec::with_capacity(span.attributes.iter().len() + 5);
     all.push(text("gen_ai.operation.name", span.kind.operation()));
     all.push(text("gen_ai.conversation.id", &span.conversation));
@@ -78,6 +78,9 @@ fn attributes(span: &Span) -> Vec<KeyValue> {
         all.push(text("tailspan.outcome", span.ending.outcome()));
     }
     all.extend(span.ending.error_type().map(|kind| text("error.type", kind)));
+    // LLM viewers look for the user on the root span, and drop the resource.
+    let user = envelope.resource.iter().find(|(key, _)| span.is_root() && key == "user.id");
+    all.extend(user.map(|(key, user)| text(key, user)));
     append(&mut all, &span.attributes);
     all
 }

@@ -1,6 +1,7 @@
 //! Decides which words of a conversation are exported, and redacts and cuts them. Every [`Text`] is made here.
 
 mod json;
+mod message;
 mod redact;
 
 use std::borrow::Cow;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use message::Part;
 pub use redact::Redactor;
 
 /// Jaeger on Badger fails a span with a longer value.
