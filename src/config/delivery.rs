@@ -13,7 +13,7 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use reqwest::Url;
 
 use super::cli::{Common, Compression, Delivery, SpanNames};
-use super::standard::{off_switch, pairs};
+use super::standard::{DISABLED, off_switch, pairs};
 use super::{Environment, UsageError};
 use crate::export::alert::{AlertKind, TraceUrl};
 use crate::export::otlp::{Endpoint, Envelope, Parent, Protocol};
@@ -25,6 +25,11 @@ const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 impl Delivery {
     pub fn has_webhook(&self) -> bool {
         self.alert_webhook.is_some()
+    }
+
+    /// Whether `OTEL_SDK_DISABLED` turns off every signal, which it does unless tailspan has an endpoint of its own.
+    pub fn is_disabled(&self, environment: &Environment) -> bool {
+        self.endpoint.is_none() && off_switch(environment) == Some(DISABLED)
     }
 
     pub fn destinations(&self, environment: &Environment) -> Result<Destinations, UsageError> {

@@ -25,7 +25,7 @@ const MAIN_OPTIONS: &[&str] = &[
 
 pub fn command() -> clap::Command {
     Cli::command().mut_subcommands(|command| {
-        // A command that sends nothing and has no input is all about its state.
+        // `status` reads no input and sends nothing.
         let first = if command.get_name() == "status" { &["json", "state_dir"] } else { MAIN_OPTIONS };
         command.mut_args(|option| match first.iter().position(|key| option.get_id() == key) {
             Some(place) => option.help_heading(None).display_order(place),

@@ -27,10 +27,10 @@ const EXPORTER_VARIABLES: [(&str, &str); 8] = [
 ];
 const OTHER_VARIABLES: [(&str, &str); 2] = [("service_name", "OTEL_SERVICE_NAME"), ("log_level", "RUST_LOG")];
 const RESOURCE: &str = "OTEL_RESOURCE_ATTRIBUTES";
-const DISABLED: &str = "OTEL_SDK_DISABLED";
+pub const DISABLED: &str = "OTEL_SDK_DISABLED";
 const EXPORTER: &str = "OTEL_TRACES_EXPORTER";
 
-/// Options with their variables, the weaker of two first.
+/// Options with their variables. Of two for one option, the later one wins.
 fn variables() -> impl Iterator<Item = (&'static str, String)> {
     let both = |(key, end)| ["", "TRACES_"].map(|signal| (key, format!("OTEL_EXPORTER_OTLP_{signal}{end}")));
     EXPORTER_VARIABLES.into_iter().flat_map(both).chain(OTHER_VARIABLES.map(|(key, name)| (key, name.to_owned())))

@@ -169,6 +169,16 @@ fn the_standard_off_switches_hold_unless_tailspan_has_its_own_endpoint() {
 }
 
 #[test]
+fn a_disabled_sdk_pushes_no_metrics() {
+    let (scratch, inherited) = (Scratch::new(), Receiver::start());
+    scratch.write("run.jsonl", recorded("foreground"));
+    let mut command = scratch.tailspan(["watch", "run.jsonl", "--otlp-metrics"]);
+    command.envs([("OTEL_SDK_DISABLED", "true"), ("OTEL_EXPORTER_OTLP_ENDPOINT", &inherited.url())]);
+    let log = Daemon::start(&mut command).stop();
+    assert!(inherited.attempts() == 0 && !log.contains("pushing metrics"), "{log}");
+}
+
+#[test]
 fn an_output_file_beats_an_inherited_endpoint() {
     let inherited = Receiver::start();
     for name in ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] {

@@ -67,7 +67,7 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
     }
     let pulse = Arc::new(Pulse::new());
     let mut provider = None;
-    if arguments.otlp_metrics {
+    if arguments.otlp_metrics && !delivery.is_disabled(environment) {
         let endpoint = delivery.metrics_endpoint(environment)?;
         tracing::info!("pushing metrics to {}", endpoint.shown());
         provider = Some(meter_provider(&endpoint, batcher.envelope.resource_of("tailspan"), &runtime.handle)?);
