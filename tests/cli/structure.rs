@@ -5,7 +5,7 @@ use std::path::Path;
 
 /// A module may use only those before it.
 const LAYERS: [&str; 15] = [
-    "model", "log", "framing", "source", "agents", "trace", "engine", "store", "runner", "render", "export", "metrics",
+    "model", "log", "framing", "source", "agents", "trace", "engine", "export", "store", "runner", "render", "metrics",
     "config", "command", "main",
 ];
 const WITHOUT_IO: [&str; 4] = ["framing", "agents", "trace", "engine"];
