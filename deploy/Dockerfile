@@ -9,5 +9,6 @@ COPY --from=build /image /
 # A new Docker volume takes its owner from the folder that it covers.
 COPY --from=build --chown=65532:65532 /image/var/lib /var/lib
 USER 65532:65532
-ENV TAILSPAN_STATE_DIR=/var/lib/tailspan
+# The image has no /tmp, where `export` and `show` would put what they need not hold in memory.
+ENV TAILSPAN_STATE_DIR=/var/lib/tailspan TMPDIR=/var/lib/tailspan
 ENTRYPOINT ["/usr/local/bin/tailspan"]

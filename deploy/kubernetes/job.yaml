@@ -66,8 +66,6 @@ spec:
             httpGet: {path: /readyz, port: tailspan}
             periodSeconds: 1
             failureThreshold: 30
-          readinessProbe:
-            httpGet: {path: /readyz, port: tailspan}
           livenessProbe:
             httpGet: {path: /healthz, port: tailspan}
             failureThreshold: 6

@@ -5,9 +5,14 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
+use serde_json::value::RawValue;
+
 use super::{Context, Emitter, Extent, Line, Marks, Placement, Reader, Step, Timeout};
 use crate::model::attribute::Name;
 use crate::model::content::Policy;
+#[cfg(test)]
+use crate::model::stored::Layout;
+use crate::model::table::Tables;
 
 pub struct Format {
     pub name: &'static str,
@@ -16,7 +21,11 @@ pub struct Format {
     pub(super) detect: fn(&Marks) -> bool,
     pub(super) parse: fn(&str) -> serde_json::Result<Box<dyn Record + '_>>,
     pub new_reader: fn() -> Box<dyn AnyReader>,
-    pub restore_reader: fn(&str) -> serde_json::Result<Box<dyn AnyReader>>,
+    pub reader_version: u32,
+    /// From JSON, and the version that saved it.
+    pub restore_reader: fn(&str, u32) -> serde_json::Result<Box<dyn AnyReader>>,
+    #[cfg(test)]
+    pub reader_layout: fn(&'static str) -> Layout,
 }
 
 impl Format {
@@ -28,9 +37,21 @@ impl Format {
             detect: R::detect,
             parse: |json| Ok(Box::new(Parsed::<R> { line: R::parse(json)?, json })),
             new_reader: || Box::new(R::default()),
-            restore_reader: |json| Ok(Box::new(serde_json::from_str::<R>(json)?)),
+            reader_version: R::VERSION,
+            restore_reader: |json, version| Ok(Box::new(restore::<R>(json, version)?)),
+            #[cfg(test)]
+            reader_layout: Layout::json::<R>,
         }
     }
+}
+
+fn restore<R: Reader>(json: &str, version: u32) -> serde_json::Result<R> {
+    if version == R::VERSION {
+        return serde_json::from_str(json);
+    }
+    let mut saved = serde_json::from_str(json)?;
+    R::upgrade(&mut saved, version);
+    serde_json::from_value(saved)
 }
 
 impl fmt::Debug for Format {
@@ -79,7 +100,8 @@ pub trait AnyReader: Any + Send {
     fn handle_timeout(&mut self, timeout: Timeout, context: &Context, out: &mut Emitter);
     fn has_child(&self, id: &str) -> bool;
     fn seal(&mut self, policy: &Policy);
-    fn save(&self) -> serde_json::Result<String>;
+    fn tables(&mut self) -> Tables<'_>;
+    fn save(&self) -> serde_json::Result<Box<RawValue>>;
 }
 
 impl<R: Reader> AnyReader for R {
@@ -103,7 +125,11 @@ impl<R: Reader> AnyReader for R {
         Reader::seal(self, policy);
     }
 
-    fn save(&self) -> serde_json::Result<String> {
-        serde_json::to_string(self)
+    fn tables(&mut self) -> Tables<'_> {
+        Reader::tables(self)
+    }
+
+    fn save(&self) -> serde_json::Result<Box<RawValue>> {
+        serde_json::value::to_raw_value(self)
     }
 }

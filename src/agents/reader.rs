@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::{Emitter, Marks};
 use crate::model::attribute::Name;
 use crate::model::content::Policy;
+use crate::model::table::Tables;
 use crate::model::time::Time;
 
 /// Turns the lines of one conversation into events.
@@ -21,6 +22,8 @@ pub trait Reader: Default + Serialize + DeserializeOwned + Send + 'static {
     const EXTENT: Extent;
     /// How long an unfinished run may be silent, unless `--idle-timeout` says otherwise.
     const IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+    /// Of its saved form. Raise it for a change that a default for a new field cannot bridge.
+    const VERSION: u32 = 1;
 
     type Line<'a>: Line + Send;
 
@@ -53,6 +56,14 @@ pub trait Reader: Default + Serialize + DeserializeOwned + Send + 'static {
 
     /// Called before the reader is saved, so that a text that is still arriving is saved redacted.
     fn seal(&mut self, _policy: &Policy) {}
+
+    /// Its tables, of which a commit then writes only the changed entries. Always the same ones, by the same names.
+    fn tables(&mut self) -> Tables<'_> {
+        Vec::new()
+    }
+
+    /// Rewrites what an older [`Self::VERSION`] saved, less the entries that the store keeps in rows.
+    fn upgrade(_saved: &mut serde_json::Value, _from: u32) {}
 }
 
 /// What the engine needs to know of a parsed line.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use super::watch;
@@ -55,21 +56,10 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
     }
     sound &= runner.engine.stats.unreadable == 0;
 
-    let stored = Store::rehearse(&state).inspect_err(|_| sound = false);
-    say(
-        "state:",
-        &stored.map_or_else(
-            |error| format!("{error:#}"),
-            |exists| format!("{}: {}", state.display(), if exists { "ok" } else { "none yet" }),
-        ),
-    )?;
-    if let Ok(Some(store)) = Store::inspect(&state)
-        && let [first, more @ ..] = &store.damaged_rows().unwrap_or_default()[..]
-    {
-        sound = false;
-        let rows = counted(more.len() as u64 + 1, "damaged row");
-        say("outbox:", &format!("{rows}, from row {first}; such a row is kept, and the others are delivered"))?;
-    }
+    let (is_sound, findings) =
+        state_findings(&state).unwrap_or_else(|error| (false, vec![("state:", format!("{error:#}"))]));
+    sound &= is_sound;
+    findings.iter().try_for_each(|(topic, finding)| say(topic, finding))?;
     if let Some(output) = output {
         let has_folder = output.parent().is_none_or(|folder| folder.as_os_str().is_empty() || folder.is_dir());
         sound &= has_folder;
@@ -94,6 +84,26 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
         say("alerts:", "a webhook is set; it was not tried, since that would alert someone")?;
     }
     Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Whether the state is sound, and what there is to say of it by topic.
+fn state_findings(folder: &Path) -> anyhow::Result<(bool, Vec<(&'static str, String)>)> {
+    let state = |finding: &str| ("state:", format!("{}: {finding}", folder.display()));
+    let Some(store) = Store::rehearse(folder)? else { return Ok((true, vec![state("none yet")])) };
+    let (damage, outbox) = (store.find_damage()?, store.damaged_rows()?);
+    let mut findings = vec![match damage.len() as u64 {
+        0 => state("ok"),
+        count => {
+            state(&format!("{}; such a row is kept for 30 days, and the others go on", counted(count, "damaged row")))
+        }
+    }];
+    findings.extend(damage.iter().take(MAX_FILES_LISTED).map(|report| ("", format!("  {report}"))));
+    if let Some(first) = outbox.first() {
+        let rows = counted(outbox.len() as u64, "damaged row");
+        findings
+            .push(("outbox:", format!("{rows}, from row {first}; such a row is kept, and the others are delivered")));
+    }
+    Ok((damage.is_empty() && outbox.is_empty(), findings))
 }
 
 /// Reads all input, for the kinds of line and block that no reader knows.

@@ -5,7 +5,6 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
 use serde::Serialize;
 
 use crate::config::{Environment, StatusArgs};
@@ -30,6 +29,7 @@ struct Status {
     set_aside_spans: u64,
     set_aside_alerts: u64,
     undelivered_files: u64,
+    damaged_rows: usize,
     last_error: Option<String>,
     last_error_time: Option<String>,
 }
@@ -55,7 +55,7 @@ pub fn run(arguments: &StatusArgs, environment: &Environment) -> anyhow::Result<
         ..Status::default()
     };
     match Store::inspect(&folder)? {
-        Some(store) => status.read(&store).with_context(|| format!("the state in {} is damaged", folder.display()))?,
+        Some(store) => status.read(&store).map_err(|error| store::explain(error, &folder))?,
         None if status.running || status.undelivered_files > 0 => {}
         None => anyhow::bail!(
             "there is no state in {}; `tailspan watch` makes it, or name another with --state-dir",
@@ -98,6 +98,7 @@ impl Status {
         let (endpoint, output) = (store.backlog(ExporterKind::Endpoint)?, store.backlog(ExporterKind::Output)?);
         (self.outbox_spans, self.outbox_bytes) = (endpoint.0.max(output.0), endpoint.1 + output.1);
         self.outbox_alerts = store.backlog(ExporterKind::Webhook)?.0;
+        self.damaged_rows = store.known_damage()?.len();
         (self.last_error, self.last_error_time) = (store.note(LAST_ERROR)?, store.note(LAST_ERROR_TIME)?);
         Ok(())
     }
@@ -159,6 +160,10 @@ impl Status {
             ),
             format!("last error:   {}", error.as_deref().unwrap_or("none")),
         ]);
+        if self.damaged_rows > 0 {
+            let rows = counted(self.damaged_rows as u64, "row");
+            lines.push(format!("damaged:      {rows}; `tailspan check` lists them"));
+        }
         lines.iter().map(|line| printable(line)).collect()
     }
 }

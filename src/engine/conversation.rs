@@ -1,6 +1,5 @@
 //! One conversation: its reader, its timeline and its tree.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +7,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::agents::{AnyReader, Format, Timeout};
 use crate::model::attribute::Name;
+use crate::model::table::Table;
 use crate::model::time::Time;
 use crate::source::FileId;
 use crate::trace::{Timeline, Tree};
@@ -38,7 +38,7 @@ pub struct Conversation {
     pub group: u64,
     pub owner: u64,
     /// By the hash of a child's id, or of nothing for the main file.
-    pub read_marks: BTreeMap<u64, ReadMark>,
+    pub read_marks: Table<u64, ReadMark>,
     /// Its earlier state could not be read, so the next running total that it states covers unknown runs.
     pub totals_are_lost: bool,
     /// A child's line still has no place.
@@ -73,7 +73,7 @@ impl Conversation {
             file: None,
             group: 0,
             owner: 0,
-            read_marks: BTreeMap::new(),
+            read_marks: Table::default(),
             totals_are_lost: false,
             has_deferred_lines: false,
             version: None,

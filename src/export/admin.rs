@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use http::header::CONTENT_TYPE;
@@ -28,11 +28,17 @@ pub struct Pulse {
     born: Instant,
     /// Milliseconds after `born`, plus one; zero before the first beat.
     last_beat: AtomicU64,
+    can_save: AtomicBool,
 }
 
 impl Pulse {
     pub fn new() -> Self {
-        Self { born: Instant::now(), last_beat: AtomicU64::new(0) }
+        Self { born: Instant::now(), last_beat: AtomicU64::new(0), can_save: AtomicBool::new(true) }
+    }
+
+    /// A restart would free no disk, so this shows in `/readyz` and not in `/healthz`.
+    pub fn set_can_save(&self, can_save: bool) {
+        self.can_save.store(can_save, Ordering::Relaxed);
     }
 
     pub fn beat(&self) {
@@ -80,6 +86,9 @@ fn respond(path: &str, registry: &Registry, pulse: &Pulse) -> Response<String> {
     let (status, body) = match path {
         "/metrics" if prometheus_text::encode(&mut metrics, registry).is_ok() => (StatusCode::OK, &*metrics),
         "/healthz" if pulse.is_alive() => (StatusCode::OK, "ok\n"),
+        "/readyz" if !pulse.can_save.load(Ordering::Relaxed) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "not ok: the state cannot be saved, so reading is paused\n")
+        }
         "/readyz" if pulse.has_started() => (StatusCode::OK, "ok\n"),
         "/metrics" | "/healthz" | "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "not ok\n"),
         _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n"),

@@ -7,6 +7,5 @@ pub mod price;
 pub mod span;
 #[cfg(test)]
 pub mod stored;
-#[allow(dead_code)]
 pub mod table;
 pub mod time;

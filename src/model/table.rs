@@ -94,12 +94,12 @@ impl<V> Queue<V> {
     pub fn push(&mut self, value: V, limit: usize) {
         self.0.insert(self.0.last_key_value().map_or(0, |(last, _)| last + 1), value);
         if self.0.len() > limit {
-            self.pop();
+            self.0.pop_first();
         }
     }
 
-    pub fn pop(&mut self) -> Option<V> {
-        self.0.pop_first().map(|(_, value)| value)
+    pub fn drain(&mut self) -> impl Iterator<Item = V> {
+        std::iter::from_fn(|| self.0.pop_first().map(|(_, value)| value))
     }
 
     pub fn rows(&mut self) -> &mut Table<u64, V> {

@@ -71,13 +71,11 @@ impl Runner {
     /// Takes up the files in the store, except the children that no open conversation needs.
     pub(super) fn restore_files(&mut self) -> anyhow::Result<()> {
         let mut by_main: BTreeMap<u64, Vec<FileId>> = BTreeMap::new();
-        self.store.each_file(|id, file| {
-            self.files.reserve_id(id);
-            match main_of(&file, &self.roots) {
-                Some(main) => by_main.entry(path_hash(&main)).or_default().push(id),
-                None => self.files.restore(id, file, &self.roots),
-            }
+        let last = self.store.each_file(|id, file| match main_of(&file, &self.roots) {
+            Some(main) => by_main.entry(path_hash(&main)).or_default().push(id),
+            None => self.files.restore(id, file, &self.roots),
         })?;
+        last.into_iter().for_each(|id| self.files.reserve_id(id));
         for (main, stored) in by_main {
             match self.files.at_path_hash(main) {
                 Some(main) => self.idle_files.folders.entry(main).or_default().stored = stored,

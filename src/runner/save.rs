@@ -51,13 +51,11 @@ impl Runner {
             changed.iter_mut().for_each(|(_, conversation)| conversation.reader.seal(policy));
             let checkpoint = Checkpoint {
                 files: self.files.unsaved.iter().map(|id| (*id, self.files.get(*id))).collect(),
-                conversations: changed.iter().map(|(key, conversation)| (*key, &**conversation)).collect(),
+                conversations: changed,
                 claims,
                 outgoing,
             };
-            self.store.commit(&checkpoint, Time::now())?;
-            changed.iter_mut().for_each(|(_, conversation)| conversation.tree.contents.mark_saved());
-            Ok(())
+            self.store.commit(checkpoint, Time::now())
         })?;
         self.files.unsaved.clear();
         claims.clear();

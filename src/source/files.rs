@@ -21,6 +21,9 @@ const MAX_HANDLES: usize = 256;
 /// How long a position is kept for a file that is gone, and for one whose whole folder is, as with a volume.
 const FORGET_FILE: Duration = Duration::from_secs(3600);
 const FORGET_FOLDER: Duration = Duration::from_secs(7 * 24 * 3600);
+/// A file is forgotten sooner once this many others have gone after it. Files that go together, as when a volume is
+/// unmounted, do not push each other out.
+const MAX_GONE_LATER: usize = 1024;
 /// A file that was renamed just as it was looked for is looked for again, for this long.
 const SEARCH_TIME: Duration = Duration::from_secs(5);
 
@@ -242,10 +245,14 @@ impl Files {
 
     pub fn end_sweep(&mut self, now: Time) {
         let unseen: Vec<FileId> = self.iter().filter(|(_, file)| file.sweep != self.sweep).map(|(id, _)| id).collect();
+        let mut gone: Vec<Time> = unseen.iter().filter_map(|id| self.files.get(id)?.missing_since).collect();
+        gone.sort_unstable();
+        let pushed_out = gone.iter().nth_back(MAX_GONE_LATER - 1).map_or(Time::default(), |time| *time - SEARCH_TIME);
         for id in unseen {
             let Some(file) = self.files.get(&id) else { continue };
             let kept_for = || if file.path.parent().is_some_and(Path::exists) { FORGET_FILE } else { FORGET_FOLDER };
             match file.missing_since {
+                Some(since) if since < pushed_out => _ = self.remove(id),
                 Some(since) if now.since(since) > FORGET_FILE && now.since(since) > kept_for() => _ = self.remove(id),
                 Some(since) if now.since(since) < SEARCH_TIME && self.handle(id).is_none() => _ = self.lost.insert(id),
                 _ => self.check(id),

@@ -2,17 +2,22 @@
 
 use std::fs;
 
+use super::conversation::Stored;
+use crate::agents;
+use crate::export::alert::Alert;
+use crate::export::otlp::Batch;
 use crate::model::attribute::{Attribute, Value};
 use crate::model::content::Text;
 use crate::model::event::{Ending, ModelCall, Note};
 use crate::model::span::{Span, SpanEvent};
 use crate::model::stored::{Layout, breaks};
+use crate::source::TrackedFile;
 use crate::trace::{Item, Timeline, Tree};
 
 const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/state/layout.txt");
 
 fn current() -> Vec<String> {
-    let all = [
+    let mut all = vec![
         Layout::postcard::<Attribute>("attribute"),
         Layout::postcard::<Value>("value"),
         Layout::postcard::<Text>("content"),
@@ -24,7 +29,12 @@ fn current() -> Vec<String> {
         Layout::json::<ModelCall>("model-call"),
         Layout::json::<Timeline>("timeline"),
         Layout::json::<Tree>("tree"),
+        Layout::json::<Stored<()>>("conversation"),
+        Layout::json::<TrackedFile>("file"),
+        Layout::json::<Alert>("alert"),
+        Layout::postcard::<Batch>("batch"),
     ];
+    all.extend(agents::formats().map(|format| (format.reader_layout)(format.name)));
     all.iter().flat_map(|layout| layout.lines(&all)).collect()
 }
 

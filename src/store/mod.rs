@@ -1,52 +1,81 @@
 //! The state directory: one SQLite file with read positions, open runs and the outbox.
 
 mod conversation;
+mod damage;
 #[cfg(test)]
 mod layout;
 mod open;
 mod outbox;
+mod space;
+mod v1;
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::time::Duration;
+use std::path::PathBuf;
 
-use anyhow::Context;
-use rusqlite::{Connection, OptionalExtension, Transaction, params};
+use anyhow::{Context, ensure};
+use damage::Row;
+use rusqlite::{Connection, OptionalExtension, params};
 
-pub use open::{is_in_use, own_files};
+pub use open::{explain, is_in_use, own_files};
 pub use outbox::{LAST_ERROR, LAST_ERROR_TIME, Outgoing};
 
 use crate::engine::{Archive, Conversation, Key};
-use crate::model::event::NodeId;
 use crate::model::time::Time;
 use crate::source::{FileId, TrackedFile};
 
-/// How long the small records of ended conversations and runs are kept.
-const RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
-
 pub struct Store {
     connection: Connection,
+    /// Of the database, unless it is temporary.
+    path: Option<PathBuf>,
+    /// Of the schema. Only a store that is not written to can have an old one.
+    version: i64,
+    /// The outbox's rows up to this id have the encoding of version 1.
+    last_v1_row: i64,
+    /// The rows that could not be decoded since the last commit, and why.
+    damage: RefCell<BTreeMap<Row, String>>,
+    /// Since the state was last pruned.
+    forgotten_files: Cell<usize>,
     /// Held for as long as a daemon uses the directory.
-    _lock: Option<File>,
+    lock: Option<File>,
 }
 
 /// All that changed since the last commit.
-pub struct Checkpoint<'a> {
+pub struct Checkpoint<'a, 'c> {
     /// `None` for a file that is forgotten.
     pub files: Vec<(FileId, Option<&'a TrackedFile>)>,
-    pub conversations: Vec<(Key, &'a Conversation)>,
+    pub conversations: Vec<(Key, &'c mut Conversation)>,
     pub claims: &'a BTreeMap<u128, u64>,
     pub outgoing: &'a Outgoing,
 }
 
 impl Store {
-    pub fn commit(&mut self, checkpoint: &Checkpoint, now: Time) -> anyhow::Result<()> {
-        let Checkpoint { files, conversations, claims, outgoing } = checkpoint;
-        if files.is_empty() && conversations.is_empty() && claims.is_empty() && outgoing.is_empty() {
+    /// One transaction. If it fails, the same can be tried again.
+    pub fn commit(&mut self, mut checkpoint: Checkpoint, now: Time) -> anyhow::Result<()> {
+        let Checkpoint { files, conversations, claims, outgoing } = &checkpoint;
+        let has_damage = !self.damage.get_mut().is_empty();
+        if files.is_empty() && conversations.is_empty() && claims.is_empty() && outgoing.is_empty() && !has_damage {
             return Ok(());
         }
-        let (transaction, now) = (self.connection.transaction()?, now.0.cast_signed());
-        for (id, file) in files {
+        let now = now.0.cast_signed();
+        // On a small disk, the log alone can take the room.
+        self.write(&mut checkpoint, now).or_else(|error| match self.empty_log() {
+            Ok(()) if self.path.is_some() => self.write(&mut checkpoint, now),
+            _ => Err(error),
+        })?;
+        self.damage.get_mut().clear();
+        *self.forgotten_files.get_mut() += checkpoint.files.iter().filter(|(_, file)| file.is_none()).count();
+        checkpoint.conversations.into_iter().for_each(|(_, saved)| conversation::mark_saved(saved));
+        Ok(())
+    }
+
+    fn write(&self, checkpoint: &mut Checkpoint, now: i64) -> anyhow::Result<()> {
+        let transaction = self.connection.unchecked_transaction()?;
+        for (row, cause) in &*self.damage.borrow() {
+            row.set_aside(&transaction, cause, now)?;
+        }
+        for (id, file) in &checkpoint.files {
             match file {
                 Some(file) => transaction
                     .prepare_cached("REPLACE INTO files VALUES (?, ?)")?
@@ -54,108 +83,57 @@ impl Store {
                 None => transaction.prepare_cached("DELETE FROM files WHERE id = ?")?.execute([id.0])?,
             };
         }
-        for (key, conversation) in conversations {
-            save_conversation(&transaction, key.cast_signed(), conversation, now)?;
+        for (key, conversation) in &mut checkpoint.conversations {
+            conversation::save(&transaction, *key, conversation, now)?;
         }
-        for (run, owner) in *claims {
-            transaction.prepare_cached("REPLACE INTO runs VALUES (?, ?, ?)")?.execute(params![
-                run.to_be_bytes(),
-                owner.cast_signed(),
-                now
-            ])?;
+        for (run, owner) in checkpoint.claims {
+            let row = params![run.to_be_bytes(), owner.cast_signed(), now];
+            transaction.prepare_cached("REPLACE INTO runs VALUES (?, ?, ?)")?.execute(row)?;
         }
-        outgoing.apply(&transaction)?;
+        checkpoint.outgoing.apply(&transaction)?;
+        self.ensure_room()?;
         Ok(transaction.commit()?)
     }
 
-    pub fn each_file(&self, mut visit: impl FnMut(FileId, TrackedFile)) -> anyhow::Result<()> {
-        let mut statement = self.connection.prepare("SELECT id, state FROM files")?;
-        let mut rows = statement.query([])?;
+    /// Leaves out those that are damaged. Gives the highest id of all.
+    pub fn each_file(&self, mut visit: impl FnMut(FileId, TrackedFile)) -> anyhow::Result<Option<FileId>> {
+        let mut statement = self.connection.prepare("SELECT id, CAST(state AS BLOB) FROM files ORDER BY id")?;
+        let (mut rows, mut last) = (statement.query([])?, None);
         while let Some(row) = rows.next()? {
-            visit(FileId(row.get(0)?), decode_file(row.get_ref(1)?.as_str()?)?);
+            let id = *last.insert(FileId(row.get(0)?));
+            if let Some(file) = self.decode_file(id, row.get_ref(1)?.as_blob()?)? {
+                visit(id, file);
+            }
         }
-        Ok(())
+        Ok(last)
     }
 
     pub fn file(&self, id: FileId) -> anyhow::Result<TrackedFile> {
-        let mut statement = self.connection.prepare_cached("SELECT state FROM files WHERE id = ?")?;
-        decode_file(&statement.query_row([id.0], |row| row.get::<_, String>(0))?)
+        let mut statement = self.connection.prepare_cached("SELECT CAST(state AS BLOB) FROM files WHERE id = ?")?;
+        let state: Vec<u8> = statement.query_row([id.0], |row| row.get(0))?;
+        self.decode_file(id, &state)?.context("its position is damaged")
     }
 
-    pub fn open_conversations(&self) -> anyhow::Result<BTreeMap<Key, Conversation>> {
-        let mut conversations = BTreeMap::new();
-        let mut keys = self.connection.prepare("SELECT key FROM conversations WHERE open")?;
-        let mut contents =
-            self.connection.prepare("SELECT node, items FROM contents WHERE conversation = ? ORDER BY rowid")?;
-        for key in keys.query_map([], |row| row.get::<_, i64>(0))? {
-            let key = key?;
-            let Some(mut conversation) = self.conversation(key.cast_unsigned())? else { continue };
-            let mut rows = contents.query([key])?;
-            while let Some(row) = rows.next()? {
-                let items =
-                    postcard::from_bytes(row.get_ref(1)?.as_blob()?).context("an open span's content is damaged")?;
-                conversation.tree.contents.restore(NodeId(row.get::<_, i64>(0)?.cast_unsigned()), items);
-            }
-            conversations.insert(key.cast_unsigned(), conversation);
-        }
-        Ok(conversations)
+    fn decode_file(&self, id: FileId, state: &[u8]) -> anyhow::Result<Option<TrackedFile>> {
+        self.unless_damaged(Row::File(id.0.into()), serde_json::from_slice(state).map_err(anyhow::Error::from))
     }
 
     pub fn note(&self, name: &str) -> anyhow::Result<Option<String>> {
         Ok(self.connection.query_row("SELECT value FROM notes WHERE name = ?", [name], |row| row.get(0)).optional()?)
     }
-
-    pub fn prune(&self, now: Time) -> anyhow::Result<()> {
-        let expired = (now - RETENTION).0.cast_signed();
-        self.connection.execute("DELETE FROM conversations WHERE NOT open AND updated < ?", [expired])?;
-        self.connection.execute("DELETE FROM runs WHERE seen < ?", [expired])?;
-        Ok(())
-    }
-
-    /// Gives free pages back to the file system.
-    pub fn compact(&self) -> anyhow::Result<()> {
-        self.connection.prepare("PRAGMA incremental_vacuum")?.query_map([], |_| Ok(()))?.try_for_each(|page| page)?;
-        Ok(self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?)
-    }
 }
 
 impl Archive for Store {
     fn conversation(&self, key: Key) -> anyhow::Result<Option<Conversation>> {
-        let mut statement = self.connection.prepare_cached("SELECT state FROM conversations WHERE key = ?")?;
-        let state: Option<String> = statement.query_row([key.cast_signed()], |row| row.get(0)).optional()?;
-        state.map(|state| conversation::decode(&state).context("a conversation's state is damaged")).transpose()
+        let key = key.cast_signed();
+        // Whatever the error, a new conversation takes this one's place, and must not be saved over it.
+        let saved = self.load(key).inspect_err(|error| self.note_damage(Row::Conversation(key), error))?;
+        ensure!(saved.is_some() || self.path.is_none() || !self.was_set_aside(key)?, "its record was damaged");
+        Ok(saved)
     }
 
     fn claim(&self, run: u128) -> anyhow::Result<Option<u64>> {
         let mut statement = self.connection.prepare_cached("SELECT owner FROM runs WHERE trace = ?")?;
         Ok(statement.query_row([run.to_be_bytes()], |row| row.get(0)).optional()?.map(i64::cast_unsigned))
     }
-}
-
-fn decode_file(state: &str) -> anyhow::Result<TrackedFile> {
-    serde_json::from_str(state).context("a file's position is damaged")
-}
-
-fn save_conversation(transaction: &Transaction, key: i64, conversation: &Conversation, now: i64) -> anyhow::Result<()> {
-    let state = conversation::encode(conversation)?;
-    transaction.prepare_cached("REPLACE INTO conversations VALUES (?, ?, ?, ?)")?.execute(params![
-        key,
-        conversation.is_open(),
-        now,
-        state
-    ])?;
-    for node in conversation.tree.contents.discarded() {
-        transaction
-            .prepare_cached("DELETE FROM contents WHERE conversation = ? AND node = ?")?
-            .execute([key, node.0.cast_signed()])?;
-    }
-    for (node, items) in conversation.tree.contents.unsaved() {
-        let items = postcard::to_stdvec(items)?;
-        transaction.prepare_cached("INSERT INTO contents VALUES (?, ?, ?)")?.execute(params![
-            key,
-            node.0.cast_signed(),
-            items
-        ])?;
-    }
-    Ok(())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, Transaction, params};
 
-use super::Store;
+use super::{Store, v1};
 use crate::export::{Batcher, ExportItem, ExportRuntime, ExporterKind, Outbox, QueuedBatch, SendQueue, Signal};
 use crate::model::time::Time;
 
@@ -31,8 +31,9 @@ fn encode_row(item: &ExportItem) -> anyhow::Result<Vec<u8>> {
 }
 
 /// A batch's spans stay packed. [`ExportItem::payload`] decodes them, on the sending thread.
-fn decode_row(signal: Signal, row: &[u8]) -> anyhow::Result<ExportItem> {
+fn decode_row(signal: Signal, row: &[u8], is_v1: bool) -> anyhow::Result<ExportItem> {
     Ok(match signal {
+        Signal::Spans if is_v1 => ExportItem::Batch(v1::upgrade_batch(row)?),
         Signal::Spans => ExportItem::Batch(postcard::from_bytes(row)?),
         Signal::Alerts => ExportItem::Alert(serde_json::from_slice(row)?),
     })
@@ -137,8 +138,9 @@ impl Store {
         let query = "SELECT id, count, CAST(cargo AS BLOB) FROM outbox WHERE lane = ? AND id > ? ORDER BY id LIMIT 1";
         let row = self.connection.prepare_cached(query)?.query_row(params![lane(kind), after], |row| {
             let (count, bytes) = (row.get::<_, i64>(1)?.cast_unsigned(), row.get_ref(2)?.as_blob().unwrap_or_default());
-            let item = decode_row(kind.signal(), bytes).map(Arc::new);
-            Ok(QueuedBatch { id: row.get(0)?, count, bytes: bytes.len() as u64, item })
+            let id = row.get(0)?;
+            let item = decode_row(kind.signal(), bytes, id <= self.last_v1_row).map(Arc::new);
+            Ok(QueuedBatch { id, count, bytes: bytes.len() as u64, item })
         });
         Ok(row.optional()?)
     }
@@ -166,6 +168,8 @@ impl Store {
 
     /// Deletes delivered rows outside a checkpoint.
     pub fn forget(&self, delivered: &[i64]) -> anyhow::Result<()> {
-        Ok(delete(&self.connection, delivered)?)
+        let transaction = self.connection.unchecked_transaction()?;
+        delete(&transaction, delivered)?;
+        Ok(transaction.commit()?)
     }
 }

@@ -1,7 +1,7 @@
 //! The content of open spans: an append-only list for each node and model call, beside the tree.
 //! Saving it costs only what was added since the last save.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,8 @@ pub struct Contents {
     lists: BTreeMap<NodeId, List>,
     /// Nodes whose saved items are no longer wanted.
     discarded: Vec<NodeId>,
+    /// Nodes with unsaved items, or `None` before the first save, when that is all of them.
+    grown: Option<BTreeSet<NodeId>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -42,6 +44,9 @@ struct List {
 impl Contents {
     pub(super) fn push(&mut self, node: NodeId, item: Item) {
         self.lists.entry(node).or_default().items.push(item);
+        if let Some(grown) = &mut self.grown {
+            grown.insert(node);
+        }
     }
 
     pub(super) fn get(&self, node: NodeId) -> &[Item] {
@@ -62,14 +67,22 @@ impl Contents {
     }
 
     pub fn unsaved(&self) -> impl Iterator<Item = (NodeId, &[Item])> {
-        self.lists.iter().map(|(node, list)| (*node, &list.items[list.saved..])).filter(|(_, items)| !items.is_empty())
+        let lists = self.grown().into_iter().filter_map(|node| Some((node, self.lists.get(&node)?)));
+        lists.map(|(node, list)| (node, &list.items[list.saved..])).filter(|(_, items)| !items.is_empty())
     }
 
     pub fn mark_saved(&mut self) {
         self.discarded.clear();
-        for list in self.lists.values_mut() {
-            list.saved = list.items.len();
+        for node in self.grown() {
+            self.lists.entry(node).and_modify(|list| list.saved = list.items.len());
         }
+        self.grown = Some(BTreeSet::new());
+    }
+
+    fn grown(&self) -> Vec<NodeId> {
+        self.grown
+            .as_ref()
+            .map_or_else(|| self.lists.keys().copied().collect(), |grown| grown.iter().copied().collect())
     }
 
     pub fn restore(&mut self, node: NodeId, items: Vec<Item>) {

@@ -26,7 +26,7 @@ use crate::model::content::Part;
 use crate::model::event::{Ending, Event, MAX_DEPTH, NodeId};
 use crate::model::price::Prices;
 use crate::model::span::{EventName, Span, SpanEvent, SpanKind, SpanRef};
-use crate::model::table::{Queue, Table};
+use crate::model::table::{Queue, Table, Tables};
 use crate::model::time::Time;
 
 /// How many ended subagents a conversation remembers, to link to them if they are continued.
@@ -84,6 +84,10 @@ impl Tree {
             ended_subagents: Queue::default(),
             contents: Contents::default(),
         }
+    }
+
+    pub fn tables(&mut self) -> Tables<'_> {
+        vec![("runs", &mut self.runs), ("nodes", &mut self.nodes), ("ended", self.ended_subagents.rows())]
     }
 
     pub fn open_runs(&self) -> usize {

@@ -178,7 +178,7 @@ fn trace(lines: &[Line], restart_at: Option<usize>) -> Vec<Span> {
             let saved = serde_json::to_string(&(&timeline, &tree)).unwrap();
             let contents: Vec<_> =
                 tree.contents.unsaved().map(|(node, items)| (node, postcard::to_stdvec(items).unwrap())).collect();
-            reader = (format.restore_reader)(&reader.save().unwrap()).unwrap();
+            reader = (format.restore_reader)(reader.save().unwrap().get(), format.reader_version).unwrap();
             (timeline, tree) = serde_json::from_str::<(Timeline, Tree)>(&saved).unwrap();
             contents
                 .iter()

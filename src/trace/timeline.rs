@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::model::event::{Event, NodeId};
+use crate::model::table::{Queue, Tables};
 use crate::model::time::Time;
 
 /// How much input may wait for a time before it is laid out as it is.
@@ -72,11 +73,15 @@ pub struct Timeline {
     run: Option<NodeId>,
     /// The last time that was given to a line without one.
     assigned: Option<Time>,
-    held: Vec<HeldLine>,
+    held: Queue<HeldLine>,
     held_bytes: usize,
 }
 
 impl Timeline {
+    pub fn tables(&mut self) -> Tables<'_> {
+        vec![("held", self.held.rows())]
+    }
+
     pub fn is_empty(&self) -> bool {
         self.held.is_empty()
     }
@@ -106,7 +111,7 @@ impl Timeline {
         let Some(mut time) = known.or(self.recorded.filter(|_| cannot_wait())) else {
             if !events.is_empty() {
                 self.held_bytes += stamp.bytes;
-                self.held.push(HeldLine { stamp, events: std::mem::take(events) });
+                self.held.push(HeldLine { stamp, events: std::mem::take(events) }, usize::MAX);
             }
             if self.held_bytes > MAX_HELD_BYTES && self.recorded.is_none() {
                 self.release(emit);
@@ -115,7 +120,7 @@ impl Timeline {
         };
         self.recorded = self.recorded.filter(|_| !starts_run).max(Some(time));
         self.held_bytes = 0;
-        let earlier = self.held.drain(..).flat_map(|line| line.events);
+        let earlier = self.held.drain().flat_map(|line| line.events);
         for event in earlier.chain(events.drain(..)) {
             if let Event::At(stated) = event {
                 time = stated;
@@ -155,7 +160,7 @@ impl Timeline {
     }
 
     pub fn release(&mut self, mut emit: impl FnMut(Moment, Event)) {
-        let held = std::mem::take(&mut self.held);
+        let held: Vec<HeldLine> = self.held.drain().collect();
         self.held_bytes = 0;
         let backlog = &held[..held.iter().take_while(|line| !line.stamp.live).count()];
         // A few opening lines that were there before the first read are no backlog.

@@ -12,11 +12,12 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::rig::{Rig, assert_same_spans};
+use crate::support::daemon::Daemon;
 use crate::support::receiver::{Answer, Receiver, Request};
 use crate::support::spans::Span;
-use crate::support::{export, fixture, stream, transcripts};
+use crate::support::{export, fixture, run, stream, transcripts, wait_until};
 
-const CURRENT: &str = "state/v1";
+const CURRENT: &str = "state/v2";
 
 /// An input of the fixture, of which the release had read the first `read` bytes.
 struct Input {
@@ -71,13 +72,14 @@ fn removed_inputs() -> Vec<Input> {
     inputs
 }
 
-/// Moves a version 1 state to this rig's folder: its paths, and the hashes and keys that are made of them.
+/// Moves a state to this rig's folder: its paths, and the hashes and keys that are made of them.
 fn relocate(rig: &Rig) {
     let database = Connection::open(rig.scratch.path("state/state.db")).unwrap();
     let rows = |query: &str| -> Vec<(String, String)> {
         let mut statement = database.prepare(query).unwrap();
         statement.query_map([], |row| row.try_into()).unwrap().map(Result::unwrap).collect()
     };
+    let is_version_1 = !database.table_exists(None, "entries").unwrap();
     let replace = |old: &str, new: &str| {
         for table in ["files", "conversations"] {
             database.execute(&format!("UPDATE {table} SET state = replace(state, ?, ?)"), [old, new]).unwrap();
@@ -85,7 +87,9 @@ fn relocate(rig: &Rig) {
     };
     let renumber = |old: u64, new: u64| {
         replace(&old.to_string(), &new.to_string());
-        for (table, column) in [("conversations", "key"), ("contents", "conversation"), ("runs", "owner")] {
+        let columns = [("conversations", "key"), ("contents", "conversation"), ("runs", "owner")];
+        let later = [("conversations", "owner"), ("entries", "conversation")].into_iter().filter(|_| !is_version_1);
+        for (table, column) in columns.into_iter().chain(later) {
             let update = format!("UPDATE {table} SET {column} = ?2 WHERE {column} = ?1");
             database.execute(&update, [old.cast_signed(), new.cast_signed()]).unwrap();
         }
@@ -106,14 +110,28 @@ fn relocate(rig: &Rig) {
     }
 }
 
-/// Starts from `database`, reads the rest of the inputs, and ends the other runs. Gives the spans and the alerts.
-fn drain(database: &[u8]) -> (Vec<Span>, Vec<Value>) {
-    let (rig, webhook) = (Rig::new(), Receiver::start());
+/// A rig with this state, and the whole of the inputs that go on.
+fn upgrade(database: &[u8]) -> Rig {
+    let rig = Rig::new();
     rig.scratch.write("state/state.db", database);
     relocate(&rig);
     for input in continued_inputs() {
         rig.scratch.write(&input.path, input.text);
     }
+    rig
+}
+
+fn upgrade_from(version: &str) -> Rig {
+    upgrade(&fs::read(fixture(&format!("state/{version}/state.db"))).unwrap())
+}
+
+fn number(rig: &Rig, query: &str) -> i64 {
+    Connection::open(rig.scratch.path("state/state.db")).unwrap().query_row(query, [], |row| row.get(0)).unwrap()
+}
+
+/// Reads the rest of the inputs, and ends the other runs. Gives the spans and the alerts.
+fn drain(rig: &Rig) -> (Vec<Span>, Vec<Value>) {
+    let webhook = Receiver::start();
     let log = rig.watch(&["logs", "--close-on-exit", "--alert-webhook", &webhook.url()]).stop();
     assert!(log.contains("all that was read is delivered"), "{log}");
     (rig.receiver.spans(), webhook.received().iter().map(Request::json).collect())
@@ -177,15 +195,60 @@ fn assert_as_released(file: &str, actual: impl Iterator<Item = Value>) {
     assert!(faults.is_empty(), "against {file}:\n{}", faults.join("\n"));
 }
 
-#[test]
-fn version_1_opens_and_drains() {
-    let (spans, alerts) = drain(&fs::read(fixture("state/v1/state.db")).unwrap());
-    assert_as_released("state/v1/spans.jsonl", spans.iter().map(span_record));
-    assert_as_released("state/v1/alerts.jsonl", alerts.iter().map(alert_record));
+#[track_caller]
+fn assert_drains_whole(rig: &Rig, version: &str) {
+    let (spans, alerts) = drain(rig);
+    assert_as_released(&format!("state/{version}/spans.jsonl"), spans.iter().map(span_record));
+    assert_as_released(&format!("state/{version}/alerts.jsonl"), alerts.iter().map(alert_record));
     for format in ["claude-stream", "claude-transcript", "axon-thread", "axon-log"] {
         let is_whole_run = |span: &Span| span.text("tailspan.format") == Some(format) && span.outcome() == Some("ok");
         assert!(spans.iter().any(is_whole_run), "no run of {format} went on");
     }
+}
+
+#[test]
+fn version_1_opens_and_drains() {
+    let rig = upgrade_from("v1");
+    assert_drains_whole(&rig, "v1");
+    assert_eq!([number(&rig, "PRAGMA user_version"), number(&rig, "SELECT count(*) FROM damaged")], [2, 0]);
+    let _daemon = rig.watch(&["logs"]);
+    // The header's page size, read without a lock that could hold the daemon up.
+    let page_size = || fs::read(rig.scratch.path("state/state.db")).unwrap()[16..18].to_vec();
+    wait_until("the pages are small", || page_size() == 2048_u16.to_be_bytes());
+}
+
+#[test]
+fn status_and_check_read_version_1_as_it_is() {
+    let rig = upgrade_from("v1");
+    let bytes = || fs::read(rig.scratch.path("state/state.db")).unwrap();
+    let (before, status) = (bytes(), rig.status());
+    assert_eq!([&status["open_runs"], &status["outbox_alerts"], &status["damaged_rows"]], [6, 1, 0], "{status}");
+    run(&mut rig.command("check", &["logs"])).expect_code(0);
+    assert!(bytes() == before);
+}
+
+#[test]
+fn a_kill_in_mid_migration_loses_nothing() {
+    let rig = upgrade_from("v1");
+    let ballast = "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 10000)
+        INSERT INTO conversations SELECT n, 0, 1, (SELECT state FROM conversations WHERE NOT open) FROM numbers";
+    Connection::open(rig.scratch.path("state/state.db")).unwrap().execute_batch(ballast).unwrap();
+    let daemon = Daemon::spawn(&mut rig.command("watch", &["logs"]));
+    let log_bytes = || fs::metadata(rig.scratch.path("state/state.db-wal")).map_or(0, |log| log.len());
+    wait_until("the migration is writing", || log_bytes() > 0);
+    daemon.kill();
+    assert_eq!(number(&rig, "PRAGMA user_version"), 1, "the kill came too late");
+    assert_drains_whole(&rig, "v1");
+}
+
+#[test]
+fn a_damaged_row_does_not_stop_the_migration() {
+    let rig = upgrade_from("v1");
+    let rot = "INSERT INTO conversations VALUES (1, 1, 1, 'rot'); INSERT INTO contents VALUES (2, 1, 'rot');
+        INSERT INTO files VALUES (99, 'rot')";
+    Connection::open(rig.scratch.path("state/state.db")).unwrap().execute_batch(rot).unwrap();
+    assert_drains_whole(&rig, "v1");
+    assert_eq!(number(&rig, "SELECT count(*) FROM damaged WHERE data = 'rot'"), 3);
 }
 
 #[test]
@@ -211,7 +274,7 @@ fn make_the_fixture() {
     database.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
     let database = fs::read(rig.scratch.path("state/state.db")).unwrap();
 
-    let (spans, alerts) = drain(&database);
+    let (spans, alerts) = drain(&upgrade(&database));
     for input in continued_inputs() {
         rig.scratch.write(&input.path, input.text);
     }

@@ -99,7 +99,7 @@ class Pod:
         (port,), listen = self.sidecar["ports"], free_address()
         addresses = {**addresses, f"0.0.0.0:{port['containerPort']}": listen}
         process = container.start(*on_loopback([self.sidecar["args"], self.sidecar_variables()], addresses))
-        for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        for probe in ("startupProbe", "livenessProbe"):
             request = self.sidecar[probe]["httpGet"]
             assert request["port"] == port["name"]
             eventually(lambda request=request: get(f"http://{listen}{request['path']}"))

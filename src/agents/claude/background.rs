@@ -34,7 +34,7 @@ impl StreamReader {
     /// For a `task_started` line.
     pub(super) fn start_background(&mut self, line: &Line, out: &mut Emitter) {
         let call = self.session.unclaimed_call(line.tool_use_id.text());
-        let tool = call.and_then(|(agent, call)| self.session.call(agent, call)).map(|call| &*call.tool);
+        let tool = call.and_then(|(_, call)| self.session.calls.get(&call)).map(|call| &*call.tool);
         let is_monitor = tool == Some("Monitor") || line.task_type.text().starts_with("monitor");
         let Some(place) = self.background_task(line).or_else(|| self.add_task(line, line.tool_use_id.name(), out))
         else {
@@ -91,7 +91,7 @@ impl StreamReader {
         line: &Line,
         out: &mut Emitter,
     ) -> bool {
-        let Some(call) = self.session.call(agent, node).filter(|call| call.subagent.is_none()) else { return false };
+        let Some(call) = self.session.calls.get(&node).filter(|call| call.subagent.is_none()) else { return false };
         let (id, is_workflow) = (call.id.clone(), &*call.tool == "Workflow");
         let known = self.tasks.iter().rposition(|task| task.call.is_none() && id.is_some() && task.call_id == id);
         // A workflow's receipt can come before its task line.
@@ -115,9 +115,7 @@ impl StreamReader {
             self.tasks.remove(place);
             out.emit(Event::Ended { node });
         }
-        if let Some(caller) = self.session.agents.get_mut(&agent) {
-            caller.calls.retain(|call| call.node != node);
-        }
+        self.session.calls.remove(&node);
         if self.session.runs.contains_key(&agent) {
             self.session.main_is_ready();
         }

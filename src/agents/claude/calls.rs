@@ -1,9 +1,12 @@
 //! Tool calls and their results, among them the ones that start subagents.
 
+use std::cmp::Reverse;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::index::{Key, Keyed};
 use super::line::{Block, Line, text_of};
 use super::session::Session;
 use super::wording;
@@ -18,6 +21,7 @@ use crate::model::time::Time;
 #[serde(default)]
 pub struct Call {
     pub node: NodeId,
+    pub agent: NodeId,
     pub id: Option<Name>,
     pub tool: Name,
     pub inferred: bool,
@@ -42,6 +46,21 @@ impl Call {
 
     pub fn may_delegate(&self) -> bool {
         self.delegates() || matches!(&*self.tool, "Skill" | "SendMessage")
+    }
+}
+
+impl Keyed for Call {
+    fn keys(&self) -> impl Iterator<Item = Key<'_>> {
+        let (id, is_waiting) = (self.id.as_deref(), self.subagent.is_none() && self.may_delegate());
+        let keys = [
+            Some(Key::CallOf(self.agent)),
+            Some(Key::Call(self.agent, id)),
+            if self.inferred { id.map(Key::Inferred) } else { Some(Key::SeenCallOf(self.agent)) },
+            id.filter(|_| self.subagent.is_none()).map(Key::Unclaimed),
+            is_waiting.then_some(Key::Waiting(&self.tool)),
+            self.prompt.filter(|_| is_waiting).map(Key::WaitingWith),
+        ];
+        keys.into_iter().flatten()
     }
 }
 
@@ -149,31 +168,35 @@ impl<'a> Returned<'a> {
 }
 
 impl Session {
-    pub fn call(&self, agent: NodeId, node: NodeId) -> Option<&Call> {
-        self.agents.get(&agent)?.calls.iter().rev().find(|call| call.node == node)
+    /// The open calls with this key, oldest first.
+    pub fn find_calls<'a>(&'a self, key: Key<'a>) -> impl DoubleEndedIterator<Item = &'a Call> {
+        self.calls.find(key).map(|(_, call)| call)
     }
 
-    pub fn call_mut(&mut self, agent: NodeId, node: NodeId) -> Option<&mut Call> {
-        self.agents.get_mut(&agent)?.calls.iter_mut().rev().find(|call| call.node == node)
+    pub fn calls_of(&self, agent: NodeId) -> impl DoubleEndedIterator<Item = &Call> {
+        self.find_calls(Key::CallOf(agent))
     }
 
     /// The open call with this id that has no subagent yet, as its agent and itself.
     pub fn unclaimed_call(&self, id: &str) -> Option<(NodeId, NodeId)> {
-        let id = clip(id);
-        self.agents.iter().rev().find_map(|(node, agent)| {
-            let call = agent.calls.iter().find(|call| call.id.as_deref() == Some(id) && call.subagent.is_none())?;
-            Some((*node, call.node))
-        })
+        self.unclaimed_call_where(id, |_| true)
+    }
+
+    /// Gateways repeat call ids. Then it is the newest agent's call, and of those the oldest.
+    pub fn unclaimed_call_where(&self, id: &str, wanted: impl Fn(&Call) -> bool) -> Option<(NodeId, NodeId)> {
+        let calls = self.find_calls(Key::Unclaimed(clip(id))).filter(|call| wanted(call));
+        calls.map(|call| (call.agent, call.node)).max_by_key(|(agent, call)| (*agent, Reverse(*call)))
     }
 
     pub fn start_call(&mut self, agent: NodeId, block: &Block, line: &Line, out: &mut Emitter) {
-        let Some(caller) = self.agents.get_mut(&agent) else { return };
+        if !self.agents.contains_key(&agent) {
+            return;
+        }
         let (id, tool) = (block.id.name(), block.name.name().unwrap_or_else(|| "unknown".into()));
-        let mut call = Call { id: id.clone(), tool: tool.clone(), ..Call::default() };
+        let mut call = Call { agent, id: id.clone(), tool: tool.clone(), ..Call::default() };
         let inferred =
-            caller.calls.iter().rev().take(64).position(|call| call.inferred && call.id == id && id.is_some());
-        if let Some(from_end) = inferred {
-            let inferred = caller.calls.remove(caller.calls.len() - 1 - from_end);
+            block.id.id().and_then(|id| self.find_calls(Key::Inferred(id)).rfind(|call| call.agent == agent));
+        if let Some(inferred) = inferred {
             (call.node, call.subagent) = (inferred.node, inferred.subagent);
             out.emit(Event::CallConfirmed { call: call.node, tool });
         } else {
@@ -200,7 +223,7 @@ impl Session {
             call.time = line.time().unwrap_or_default();
         }
         let subagent = call.subagent;
-        caller.calls.push(call);
+        self.calls.insert(call.node, call);
         if let Some(spawn) = subagent.and_then(|subagent| self.spawn_mut(subagent)) {
             spawn.inferred = false;
         }
@@ -220,8 +243,8 @@ impl Session {
         if let Some(id) = id.clone() {
             out.emit(Event::Identified { node, id });
         }
-        if let Some(agent) = self.agents.get_mut(&agent) {
-            agent.calls.push(Call { node, id, tool, inferred: true, ..Call::default() });
+        if self.agents.contains_key(&agent) {
+            self.calls.insert(node, Call { node, agent, id, tool, inferred: true, ..Call::default() });
         }
         node
     }
@@ -229,12 +252,10 @@ impl Session {
     /// In a file that begins inside a nested subagent, its call was inferred under another agent than `speaker`,
     /// who now gets its result.
     pub fn guessed_caller(&self, speaker: NodeId, id: &str) -> Option<NodeId> {
-        let has_id = |call: &Call| call.id.as_deref() == Some(clip(id));
-        if self.agents.get(&speaker)?.calls.iter().any(has_id) {
-            return None;
-        }
-        let guessed = |call: &Call| call.inferred && has_id(call) && call.subagent != Some(speaker);
-        self.agents.iter().find(|(_, agent)| agent.calls.iter().any(guessed)).map(|(node, _)| *node)
+        let id = clip(id);
+        let guessed = self.find_calls(Key::Inferred(id)).find(|call| call.subagent != Some(speaker))?;
+        let has_own = self.calls.newest(Key::Call(speaker, Some(id))).is_some();
+        (self.agents.contains_key(&speaker) && !has_own).then_some(guessed.agent)
     }
 
     /// The call that a result answers, inferred if its line is missing.
@@ -242,10 +263,7 @@ impl Session {
         let id = block.tool_use_id.id();
         let returned =
             |call: &Call| call.subagent.and_then(|subagent| self.spawn(subagent)).is_some_and(|spawn| spawn.returned);
-        let open = self
-            .agents
-            .get(&agent)
-            .and_then(|agent| agent.calls.iter().find(|call| call.id.as_deref() == id && !returned(call)));
+        let open = self.find_calls(Key::Call(agent, id)).find(|call| !returned(call));
         match open {
             Some(call) => call.node,
             None => self.infer_call(agent, "unknown", block.tool_use_id.name(), None, out),
@@ -254,7 +272,7 @@ impl Session {
 
     /// Applies a result. A subagent that only this result shows is started here.
     pub fn return_call(&mut self, agent: NodeId, node: NodeId, block: &Block, line: &Line, out: &mut Emitter) {
-        let Some(call) = self.call(agent, node).cloned() else { return };
+        let Some(call) = self.calls.get(&node).cloned() else { return };
         let returned = Returned::parse(&call, block, line);
         let ending = if block.is_error.is_set() { self.refusal(agent, &call, block, line, out) } else { Ending::Ok };
         if out.policy.allows(Kind::ToolOutput) && (ending == Ending::Ok || out.policy.allows(Kind::Errors)) {
@@ -276,7 +294,7 @@ impl Session {
         }
         match (subagent.filter(|subagent| self.agents.contains_key(subagent)), returned) {
             (Some(subagent), Some(returned)) => self.return_subagent(subagent, returned, ending, out),
-            _ => self.end_call(agent, node, out),
+            _ => self.end_call(node, out),
         }
     }
 
@@ -290,9 +308,9 @@ impl Session {
         let witnessed = agent.witnessed;
         let Some(spawn) = &mut agent.spawn else { return };
         spawn.returned = true;
-        let (caller, call, waits) = (spawn.caller, spawn.call, spawn.announced && !spawn.notified);
+        let (call, waits) = (spawn.call, spawn.announced && !spawn.notified);
         if spawn.background && result == Ending::Ok {
-            return self.end_call(caller, call, out);
+            return self.end_call(call, out);
         }
         let ending = match (result, wording::turn_limit_note(&returned.text)) {
             (Ending::Error(..), _) => wording::failure(&returned.text, out),
@@ -348,7 +366,7 @@ impl Session {
     }
 
     pub fn deny(&mut self, agent: NodeId, node: NodeId, reason: &str, out: &mut Emitter) {
-        let Some(call) = self.call_mut(agent, node) else { return };
+        let Some(call) = self.calls.get_mut(&node) else { return };
         call.denied = true;
         let attributes = Attributes::default()
             .with(Attribute::DeniedTool, Some(call.tool.clone()))
@@ -357,11 +375,9 @@ impl Session {
         out.emit(Event::Noted { agent, note: Note::PermissionDenied, attributes });
     }
 
-    pub fn end_call(&mut self, agent: NodeId, node: NodeId, out: &mut Emitter) {
+    pub fn end_call(&mut self, node: NodeId, out: &mut Emitter) {
         out.emit(Event::Ended { node });
-        let Some(calls) = self.agents.get_mut(&agent).map(|agent| &mut agent.calls) else { return };
-        let Some(place) = calls.iter().rposition(|call| call.node == node) else { return };
-        let subagent = calls.remove(place).subagent;
+        let subagent = self.calls.remove(&node).and_then(|call| call.subagent);
         if let Some(subagent) = subagent.filter(|subagent| self.spawn(*subagent).is_some_and(|spawn| !spawn.background))
         {
             self.forget(subagent);

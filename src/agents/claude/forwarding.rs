@@ -28,7 +28,7 @@ pub fn parse_version(text: &str) -> Option<Version> {
 impl StreamReader {
     /// For the result of a call that succeeded. By then a subagent that is forwarded has said something.
     pub(super) fn check_forwarding(&self, caller: NodeId, call: NodeId, out: &mut Emitter) {
-        let Some(call) = self.session.call(caller, call) else { return };
+        let Some(call) = self.session.calls.get(&call) else { return };
         let is_skill = &*call.tool == "Skill";
         let silent = match call.subagent.and_then(|subagent| self.session.agents.get(&subagent)) {
             Some(agent) => (agent.message.is_some() || agent.told.is_some()) && !agent.witnessed && agent.own.is_none(),

@@ -1,6 +1,7 @@
 //! Subagents whose lines are in the main transcript, as older versions write them.
 
 use super::calls::fingerprint;
+use super::index::Key;
 use super::line::{Line, Progress};
 use super::transcript::TranscriptReader;
 use crate::agents::lenient::{Fields, decode};
@@ -15,17 +16,13 @@ impl TranscriptReader {
         let Some(call_id) = line.progress_call.get().filter(|_| data.kind.text() == "agent_progress") else {
             return Step::Ignored;
         };
-        let mut spawned =
-            self.session.agents.iter().rev().filter(|(_, agent)| {
-                agent.spawn.as_ref().is_some_and(|spawn| spawn.call_id.as_deref() == Some(call_id))
-            });
-        let node =
-            match (spawned.next().map(|(node, _)| *node), self.session.unclaimed_call(call_id), data.agent_id.name()) {
-                (Some(node), ..) => node,
-                (None, Some(call), Some(id)) => self.start_named(call, &id, None, out),
-                (None, Some(call), None) => self.session.start_subagent(call, None, None, out),
-                (None, None, _) => return Step::Ignored,
-            };
+        let spawned = self.session.agents.newest(Key::StartedBy(call_id));
+        let node = match (spawned, self.session.unclaimed_call(call_id), data.agent_id.name()) {
+            (Some(node), ..) => node,
+            (None, Some(call), Some(id)) => self.start_named(call, &id, None, out),
+            (None, Some(call), None) => self.session.start_subagent(call, None, None, out),
+            (None, None, _) => return Step::Ignored,
+        };
         let Some(agent) = self.session.agents.get_mut(&node) else { return Step::Ignored };
         let (id, witnessed) = (agent.id.clone(), agent.witnessed);
         let Some(feed) = agent.spawn.as_mut().map(|spawn| &mut spawn.feed) else { return Step::Ignored };
@@ -49,26 +46,16 @@ impl TranscriptReader {
     /// The subagent of a line that the oldest versions keep in the main file, chained by `parentUuid`.
     pub(super) fn inline_subagent(&mut self, line: &Line, out: &mut Emitter) -> Option<NodeId> {
         let parent = line.parent_uuid.get().map(fingerprint);
-        let chained = self.session.agents.iter().rev().find(|(_, agent)| {
-            let in_chain = |parent| agent.spawn.as_ref().is_some_and(|spawn| spawn.feed.chain.contains(&parent));
-            parent.is_some_and(in_chain) || agent.id.is_some() && agent.id.as_deref() == line.agent_id.get()
-        });
-        let node = match chained {
-            Some((node, _)) => *node,
+        let chained = parent.and_then(|parent| self.session.agents.newest(Key::Chained(parent)));
+        let node = match chained.max(line.agent_id.get().and_then(|id| self.session.subagent(id))) {
+            Some(node) => node,
             None => {
                 let text = line.text();
                 line.message().filter(|_| text != "Warmup")?;
-                let waiting = || {
-                    let calls = self
-                        .session
-                        .agents
-                        .iter()
-                        .flat_map(|(node, agent)| agent.calls.iter().map(move |call| (*node, call)));
-                    calls.filter(|(_, call)| call.delegates() && call.subagent.is_none())
-                };
-                let call =
-                    waiting().find(|(_, call)| call.prompt == Some(fingerprint(&text))).or_else(|| waiting().next());
-                let call = call.map(|(agent, call)| (agent, call.node)).unwrap_or_else(|| {
+                let oldest = |key| self.session.find_calls(key).find(|call| call.delegates());
+                let any = || ["Agent", "Task"].into_iter().find_map(|tool| oldest(Key::Waiting(tool)));
+                let call = oldest(Key::WaitingWith(fingerprint(&text))).or_else(any);
+                let call = call.map(|call| (call.agent, call.node)).unwrap_or_else(|| {
                     let is_alone = self.session.turn.is_none();
                     let run = self.turn(line, out);
                     if is_alone {

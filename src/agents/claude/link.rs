@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::calls::{Call, Returned, fingerprint};
+use super::index::Key;
 use super::layout::FileKind;
 use super::line::Line;
 use super::transcript::TranscriptReader;
@@ -127,7 +128,8 @@ impl TranscriptReader {
         }
         let child = self.unlinked.get(id)?;
         let is_past = child.time <= context.until.unwrap_or(self.horizon) || context.urgency == Urgency::LastChance;
-        let fitting: Vec<(Fit, NodeId, NodeId)> = (self.session.waiting_calls())
+        let fitting: Vec<(Fit, NodeId, NodeId)> = self
+            .candidate_calls(child)
             .map(|(caller, call)| (self.fit(child, caller, call), caller, call.node))
             .filter(|(fit, ..)| *fit > Fit::None)
             .collect();
@@ -167,8 +169,7 @@ impl TranscriptReader {
     pub(super) fn catch_up(&mut self, time: Time, context: &Context, out: &mut Emitter) -> Option<Step> {
         while let Some(id) = self.oldest_unlinked(|child| child.time < time && !child.may_be_warm_up) {
             let child = self.unlinked.get(&id)?;
-            let fitting =
-                self.session.waiting_calls().find(|(caller, call)| self.fit(child, *caller, call) > Fit::None);
+            let fitting = self.candidate_calls(child).find(|(caller, call)| self.fit(child, *caller, call) > Fit::None);
             match fitting.map(|(caller, call)| (caller, call.node)) {
                 Some(call) => self.link(call, &id, out),
                 None => self.adopt(&id, out),
@@ -196,7 +197,7 @@ impl TranscriptReader {
             if let Some(step) = agent.id.as_ref().and_then(|id| context.after(id)) {
                 return Some(step);
             }
-            for call in agent.calls.clone() {
+            for call in self.session.calls_of(node).cloned().collect::<Vec<Call>>() {
                 let linked = || self.link_best((node, &call), Time::MAX, out);
                 ending.extend(call.subagent.or_else(|| call.may_delegate().then(linked)?));
             }
@@ -249,6 +250,19 @@ impl TranscriptReader {
         let agent = self.session.start_subagent(call, Some(child.id), child.kind, out);
         self.session.spawn_mut(agent)?.feed.has_file = true;
         Some(agent)
+    }
+
+    /// The waiting calls that a file could fit, each with its agent.
+    fn candidate_calls<'a>(&'a self, child: &'a ChildInfo) -> impl Iterator<Item = (NodeId, &'a Call)> {
+        let by_prompt = child.prompt.map(Key::WaitingWith).into_iter().flat_map(|key| self.session.find_calls(key));
+        let skills = self.session.find_calls(Key::Waiting("Skill"));
+        let mut calls: Vec<&Call> = match &child.call_id {
+            Some(id) => self.session.find_calls(Key::Unclaimed(id)).filter(|call| call.may_delegate()).collect(),
+            None => by_prompt.chain(skills).collect(),
+        };
+        calls.sort_by_key(|call| (call.agent, call.node));
+        calls.dedup_by_key(|call| call.node);
+        calls.into_iter().map(|call| (call.agent, call))
     }
 
     fn fit(&self, child: &ChildInfo, caller: NodeId, call: &Call) -> Fit {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::index::Key;
 use super::line::{ApiUsage, Line, Message};
 use super::session::Session;
 use super::wording;
@@ -107,7 +108,7 @@ impl Session {
             self.count_advisor(agent, counts, line, out);
         }
         let stop_reason = message.stop_reason.get();
-        let idle = self.agents.get(&agent).is_some_and(|agent| agent.calls.iter().all(|call| call.inferred));
+        let idle = self.agents.contains_key(&agent) && self.calls.newest(Key::SeenCallOf(agent)).is_none();
         let answers = source == Source::Transcript
             && ends_in_text
             && idle
@@ -131,8 +132,10 @@ impl Session {
             return;
         }
         agent.server_tools.abandon(out);
-        for call in agent.calls.extract_if(.., |call| call.subagent.is_none() && !call.inferred) {
-            out.finish(call.node, Ending::Interrupted);
+        let unanswered = self.find_calls(Key::SeenCallOf(node)).filter(|call| call.subagent.is_none());
+        for call in unanswered.map(|call| call.node).collect::<Vec<NodeId>>() {
+            self.calls.remove(&call);
+            out.finish(call, Ending::Interrupted);
         }
     }
 

@@ -3,6 +3,7 @@
 mod background;
 mod calls;
 mod forwarding;
+mod index;
 mod inline;
 mod layout;
 mod line;
@@ -25,10 +26,12 @@ mod wording;
 mod workflow;
 
 use line::Line;
+use session::Session;
 use stream::StreamReader;
 use transcript::TranscriptReader;
 
 use super::{Agent, Context, DefaultFolder, Emitter, Extent, Format, Launch, Marks, Reader, Step, Timeout};
+use crate::model::table::Tables;
 use crate::model::time::Time;
 
 pub static AGENT: Agent = Agent {
@@ -69,6 +72,7 @@ impl super::Line for Box<Line<'_>> {
 impl Reader for StreamReader {
     const FORMAT: &str = "claude-stream";
     const EXTENT: Extent = Extent::AnyFile;
+    const VERSION: u32 = 2;
 
     type Line<'a> = Box<Line<'a>>;
 
@@ -87,6 +91,14 @@ impl Reader for StreamReader {
 
     fn handle_line(&mut self, line: &Self::Line<'_>, context: &Context, out: &mut Emitter) -> Step {
         if self.read(line, context.conversation, out) { Step::Used } else { stream_kinds::unused(line) }
+    }
+
+    fn tables(&mut self) -> Tables<'_> {
+        self.session.tables()
+    }
+
+    fn upgrade(saved: &mut serde_json::Value, from: u32) {
+        Session::upgrade(saved, from);
     }
 
     fn poll_timeout(&self) -> Option<Timeout> {

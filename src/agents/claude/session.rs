@@ -1,10 +1,9 @@
 //! The open runs, agents and calls of one conversation, and when each ends.
 
-use std::collections::{BTreeMap, VecDeque};
-
 use serde::{Deserialize, Serialize};
 
 use super::calls::Call;
+use super::index::{Indexed, Key, Keyed};
 use super::notes;
 use super::provider::Provider;
 use super::server_tools::ServerTools;
@@ -12,6 +11,7 @@ use super::totals::Totals;
 use crate::agents::{Emitter, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name, clip, name};
 use crate::model::event::{Ending, ErrorType, Event, NodeId, Note};
+use crate::model::table::{Queue, Table, Tables};
 use crate::model::time::Time;
 
 const MAIN_AGENT: &str = "claude-code";
@@ -24,13 +24,15 @@ const MAX_EARLY_NOTES: usize = 64;
 pub struct Session {
     pub next: NodeId,
     /// Main agents and subagents, oldest first.
-    pub agents: BTreeMap<NodeId, Agent>,
-    pub runs: BTreeMap<NodeId, Run>,
+    pub agents: Indexed<Agent>,
+    /// The open calls of all those agents.
+    pub calls: Indexed<Call>,
+    pub runs: Table<NodeId, Run>,
     /// The run that the main agent's lines belong to.
     pub turn: Option<NodeId>,
     /// Notifications that no model call of the main agent has seen, oldest first.
     pub unread: Vec<Unread>,
-    pub past: VecDeque<Past>,
+    pub past: Queue<Past>,
     /// What happened between runs, for the next one.
     pub early_notes: Vec<(Note, Attributes)>,
     pub totals: Totals,
@@ -47,7 +49,7 @@ pub struct Run {
     pub had_subagents: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unread {
     pub run: NodeId,
     /// It came before the main agent's next model call began.
@@ -61,7 +63,6 @@ pub struct Agent {
     pub kind: Name,
     pub id: Option<Name>,
     pub spawn: Option<Spawn>,
-    pub calls: Vec<Call>,
     /// How it ends according to its own lines.
     pub own: Option<Ending>,
     /// How it ends according to its result or notification.
@@ -81,6 +82,21 @@ impl Agent {
             (Some(own @ Ending::Error(..)), _) | (Some(own @ Ending::Interrupted), Some(_)) => Some(own.clone()),
             (own, told) => told.clone().or(own.clone()),
         }
+    }
+}
+
+impl Keyed for Agent {
+    fn keys(&self) -> impl Iterator<Item = Key<'_>> {
+        let spawn = self.spawn.as_ref();
+        let keys = [
+            self.id.as_deref().map(Key::Id),
+            Some(Key::InRun(self.run)),
+            spawn.and_then(|spawn| spawn.call_id.as_deref()).map(Key::StartedBy),
+            spawn.and_then(|spawn| spawn.label.as_deref()).map(Key::Label),
+            spawn.filter(|spawn| !spawn.notified).map(|_| Key::Working { has_spoken: self.message.is_some() }),
+        ];
+        let chain = spawn.into_iter().flat_map(|spawn| &spawn.feed.chain);
+        keys.into_iter().flatten().chain(chain.copied().map(Key::Chained))
     }
 }
 
@@ -115,6 +131,27 @@ pub struct Past {
 }
 
 impl Session {
+    pub fn tables(&mut self) -> Tables<'_> {
+        let Self { agents, calls, runs, past, .. } = self;
+        vec![("agents", agents.rows()), ("calls", calls.rows()), ("runs", runs), ("past", past.rows())]
+    }
+
+    /// Version 1 of both readers kept each agent's calls in a list inside that agent.
+    pub fn upgrade(reader: &mut serde_json::Value, from: u32) {
+        let Some(session) = reader.get_mut("session").and_then(|it| it.as_object_mut()).filter(|_| from < 2) else {
+            return;
+        };
+        let mut calls = Vec::new();
+        for (node, agent) in session.get_mut("agents").and_then(|it| it.as_object_mut()).into_iter().flatten() {
+            let own = agent.get_mut("calls").and_then(|it| it.as_array_mut()).into_iter().flatten();
+            for call in own.filter_map(|call| call.as_object_mut()) {
+                call.insert("agent".into(), node.parse::<u64>().ok().into());
+                calls.push(serde_json::json!([call.get("node"), call]));
+            }
+        }
+        session.insert("calls".into(), calls.into());
+    }
+
     pub fn start_run(&mut self, seed: Option<Name>, start: Time, mid_run: bool, out: &mut Emitter) -> NodeId {
         let run = self.next.advance();
         out.emit(Event::RunStarted { agent: run, name: MAIN_AGENT.into(), seed, mid_run });
@@ -168,7 +205,7 @@ impl Session {
         let run = self.agents.get(&caller).map(|caller| caller.run).unwrap_or_default();
         let mut spawn = Spawn { caller, call, ..Spawn::default() };
         let mut asked_kind = None;
-        if let Some(open) = self.call_mut(caller, call) {
+        if let Some(open) = self.calls.get_mut(&call) {
             open.subagent = Some(agent);
             (spawn.call_id, spawn.inferred, asked_kind) = (open.id.clone(), open.inferred, open.agent_type.clone());
         }
@@ -209,7 +246,7 @@ impl Session {
 
     /// The open subagent with this id in the input.
     pub fn subagent(&self, id: &str) -> Option<NodeId> {
-        self.agents.iter().rev().find(|(_, agent)| agent.id.as_deref() == Some(clip(id))).map(|(node, _)| *node)
+        self.agents.newest(Key::Id(clip(id)))
     }
 
     pub fn past(&self, id: &str) -> Option<&Past> {
@@ -218,15 +255,8 @@ impl Session {
 
     /// Has the rest of a subagent's file ignored.
     pub fn pass_over(&mut self, id: &Name) {
-        self.past.drain(..(self.past.len() + 1).saturating_sub(MAX_PAST_SUBAGENTS));
         let (id, kind) = (id.clone(), DEFAULT_AGENT_TYPE.into());
-        self.past.push_back(Past { id, kind, label: None, run: NodeId::default(), doubled: true });
-    }
-
-    /// The open calls that may start a subagent and have not, each with its agent.
-    pub fn waiting_calls(&self) -> impl Iterator<Item = (NodeId, &Call)> {
-        let calls = self.agents.iter().flat_map(|(node, agent)| agent.calls.iter().map(move |call| (*node, call)));
-        calls.filter(|(_, call)| call.may_delegate() && call.subagent.is_none())
+        self.past.push(Past { id, kind, label: None, run: NodeId::default(), doubled: true }, MAX_PAST_SUBAGENTS);
     }
 
     /// Sets how an agent ends according to its own lines; `None` while it is at work.
@@ -255,6 +285,7 @@ impl Session {
         if let Some(open) = self.runs.get_mut(&run) {
             open.wakes_owed += 1;
             self.unread.push(Unread { run, in_time: false });
+            self.unread.dedup();
         }
     }
 
@@ -263,6 +294,7 @@ impl Session {
         for unread in &mut self.unread {
             unread.in_time = true;
         }
+        self.unread.dedup();
     }
 
     pub fn end_subagent(&mut self, node: NodeId, out: &mut Emitter) {
@@ -270,7 +302,7 @@ impl Session {
         out.emit(Event::Ended { node });
         self.forget(node);
         if spawn.returned || spawn.inferred {
-            self.end_call(spawn.caller, spawn.call, out);
+            self.end_call(spawn.call, out);
         }
     }
 
@@ -279,27 +311,28 @@ impl Session {
         let mut ending = vec![node];
         while let Some(node) = ending.pop() {
             let Some(agent) = self.agents.remove(&node) else { continue };
-            let children = agent.calls.iter().filter_map(|call| call.subagent);
+            let children = self.forget_calls(node).into_iter().filter_map(|call| call.subagent);
             ending.extend(children.filter(|child| self.spawn(*child).is_some_and(|spawn| !spawn.background)));
             if let Some(run) = self.runs.get_mut(&agent.run) {
                 run.open_subagents = run.open_subagents.saturating_sub(1);
             }
             if let (Some(id), Some(spawn)) = (agent.id, agent.spawn) {
-                if self.past.len() == MAX_PAST_SUBAGENTS {
-                    self.past.pop_front();
-                }
                 let doubled = spawn.feed.is_in_main_file();
-                self.past.push_back(Past { id, kind: agent.kind, label: spawn.label, run: agent.run, doubled });
+                let past = Past { id, kind: agent.kind, label: spawn.label, run: agent.run, doubled };
+                self.past.push(past, MAX_PAST_SUBAGENTS);
             }
         }
     }
 
+    fn forget_calls(&mut self, agent: NodeId) -> Vec<Call> {
+        let calls: Vec<NodeId> = self.calls_of(agent).map(|call| call.node).collect();
+        calls.iter().filter_map(|call| self.calls.remove(call)).collect()
+    }
+
     /// Ends the calls that the main agent left open. Background subagents go on.
     pub fn end_calls(&mut self, run: NodeId, out: &mut Emitter) {
-        let calls: Vec<NodeId> =
-            self.agents.get(&run).into_iter().flat_map(|main| &main.calls).map(|call| call.node).collect();
-        for call in calls.into_iter().rev() {
-            self.end_call(run, call, out);
+        while let Some(call) = self.calls.newest(Key::CallOf(run)) {
+            self.end_call(call, out);
         }
     }
 
@@ -312,8 +345,8 @@ impl Session {
         out.emit(Event::Ended { node: run });
         self.runs.remove(&run);
         self.agents.remove(&run);
-        let subagents: Vec<NodeId> =
-            self.agents.iter().filter(|(_, agent)| agent.run == run).map(|(node, _)| *node).collect();
+        self.forget_calls(run);
+        let subagents: Vec<NodeId> = self.agents.find(Key::InRun(run)).map(|(node, _)| node).collect();
         for subagent in subagents {
             self.forget(subagent);
         }

@@ -202,7 +202,7 @@ impl StreamReader {
                 let agent = self.session.guessed_caller(speaker, block.tool_use_id.text()).unwrap_or(speaker);
                 let call = self.session.answered_call(agent, block, out);
                 self.tool_may_end_turn |= line.parent_tool_use_id.id().is_none()
-                    && self.session.call(agent, call).is_some_and(Call::may_end_turn);
+                    && self.session.calls.get(&call).is_some_and(Call::may_end_turn);
                 if !block.is_error.is_set() {
                     self.check_forwarding(agent, call, out);
                 }

@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::calls::fingerprint;
+use super::calls::{Call, fingerprint};
+use super::index::Key;
 use super::line::text_of;
+use super::session::Agent;
 use super::stream::{Place, StreamReader};
 use super::wording;
 use crate::agents::Emitter;
@@ -31,7 +33,7 @@ impl StreamReader {
         let line = at.line;
         let call = self.session.unclaimed_call(line.tool_use_id.text());
         let delegates =
-            call.and_then(|(agent, call)| self.session.call(agent, call)).is_some_and(|call| call.may_delegate());
+            call.and_then(|(_, call)| self.session.calls.get(&call)).is_some_and(|call| call.may_delegate());
         let is_agent =
             line.task_type.get().map_or(delegates || line.subagent_type.is_some(), |kind| kind == "local_agent");
         if !is_agent {
@@ -64,24 +66,18 @@ impl StreamReader {
     /// Older versions give only the order of lines: the caller is the newest subagent that shows no calls of
     /// its own, else the newest of all.
     fn likely_caller(&self) -> Option<NodeId> {
-        let working = || {
-            let agents = self.session.agents.iter().rev();
-            agents.filter(|(_, agent)| agent.spawn.as_ref().is_some_and(|spawn| !spawn.notified))
-        };
-        working().find(|(_, agent)| agent.message.is_none()).or_else(|| working().next()).map(|(node, _)| *node)
+        let newest = |has_spoken| self.session.agents.newest(Key::Working { has_spoken });
+        newest(false).or_else(|| newest(true))
     }
 
     fn start_announced(&mut self, task: Announcement, out: &mut Emitter) -> NodeId {
         let session = &mut self.session;
         let call = task.call_id.as_deref().and_then(|id| session.unclaimed_call(id));
         // Its first lines, or the receipt of its call, can come before its task line.
-        let started = session.agents.iter().rev().take_while(|_| call.is_none()).find(|(_, agent)| {
-            agent
-                .spawn
-                .as_ref()
-                .is_some_and(|spawn| !spawn.announced && spawn.call_id.is_some() && spawn.call_id == task.call_id)
-        });
-        let agent = started.map(|(node, _)| *node).unwrap_or_else(|| {
+        let is_unannounced = |agent: &Agent| agent.spawn.as_ref().is_some_and(|spawn| !spawn.announced);
+        let started = (task.call_id.as_deref().filter(|_| call.is_none()))
+            .and_then(|id| session.agents.find(Key::StartedBy(id)).rfind(|(_, agent)| is_unannounced(agent)));
+        let agent = started.map(|(node, _)| node).unwrap_or_else(|| {
             let call = call.unwrap_or_else(|| {
                 let tool = if task.call_id.is_some() { "Agent" } else { "Skill" };
                 let caller = Some(task.caller).filter(|caller| session.agents.contains_key(caller));
@@ -142,21 +138,16 @@ impl StreamReader {
             return agent;
         }
         // Gateways repeat call ids, so the newest use of one is the one that is meant.
-        let newest = self.session.agents.iter().rev().find_map(|(node, agent)| {
-            let same_agent = id.zip(agent.id.as_deref()).map(|(named, own)| named == own);
-            let labelled = agent.spawn.as_ref().is_some_and(|spawn| spawn.label.as_deref() == Some(label));
-            let unclaimed = agent.calls.iter().find(|call| {
-                call.id.as_deref() == Some(label) && call.subagent.is_none() && (call.may_delegate() || !labelled)
-            });
-            match (same_agent, unclaimed) {
-                (Some(true), _) => Some((*node, None)),
-                (_, Some(call)) if id.is_none_or(|id| self.session.subagent(id).is_none()) => {
-                    Some((*node, Some(call.node)))
-                }
-                (None, _) if labelled => Some((*node, None)),
-                _ => None,
-            }
-        });
+        let agents = &self.session.agents;
+        let named = id.and_then(|id| self.session.subagent(id));
+        let labelled = agents.find(Key::Label(label)).rfind(|(_, agent)| id.is_none() || agent.id.is_none());
+        let can_start = |call: &Call| {
+            let caller = self.session.spawn(call.agent);
+            call.may_delegate() || caller.is_none_or(|caller| caller.label.as_deref() != Some(label))
+        };
+        let unclaimed = named.is_none().then(|| self.session.unclaimed_call_where(label, can_start)).flatten();
+        let open = named.max(labelled.map(|(node, _)| node)).map(|node| (node, None));
+        let newest = open.max(unclaimed.map(|(caller, call)| (caller, Some(call))));
         let agent = match newest {
             Some((agent, None)) => agent,
             Some((caller, Some(call))) => {
@@ -207,13 +198,8 @@ impl StreamReader {
     pub(super) fn task_notification(&mut self, at: Place, out: &mut Emitter) -> bool {
         let line = at.line;
         let by_call = |reader: &Self| {
-            let mut agents = reader.session.agents.iter().rev();
-            let call_id = line.tool_use_id.id()?;
-            let unnamed = agents.find(|(_, agent)| {
-                agent.id.is_none()
-                    && agent.spawn.as_ref().is_some_and(|spawn| spawn.call_id.as_deref() == Some(call_id))
-            });
-            unnamed.map(|(node, _)| *node)
+            let mut started = reader.session.agents.find(Key::StartedBy(line.tool_use_id.id()?));
+            started.rfind(|(_, agent)| agent.id.is_none()).map(|(node, _)| node)
         };
         let summary = text_of(line.summary);
         let Some(node) = self.task(at, out).or_else(|| by_call(self)) else {

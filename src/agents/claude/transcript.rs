@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::calls::Returned;
+use super::index::Key;
 use super::line::{Attachment, Line, text_of};
 use super::link::ChildInfo;
 use super::message::Source;
@@ -16,6 +17,7 @@ use super::{layout, notes, wording};
 use crate::agents::{Context, Emitter, Extent, Marks, Placement, Reader, Step, Timeout};
 use crate::model::attribute::Name;
 use crate::model::event::{Ending, ErrorType, Event, NodeId, Note};
+use crate::model::table::Tables;
 use crate::model::time::Time;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -35,6 +37,7 @@ impl Reader for TranscriptReader {
     const EXTENT: Extent = Extent::Folder;
     /// A person may be away from a question that a transcript is waiting on.
     const IDLE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+    const VERSION: u32 = 2;
 
     type Line<'a> = Box<Line<'a>>;
 
@@ -68,6 +71,14 @@ impl Reader for TranscriptReader {
 
     fn handle_end_of_child(&mut self, child: &Name, _: &Context, out: &mut Emitter) {
         self.end_if_adopted(child, out);
+    }
+
+    fn tables(&mut self) -> Tables<'_> {
+        self.session.tables()
+    }
+
+    fn upgrade(saved: &mut serde_json::Value, from: u32) {
+        Session::upgrade(saved, from);
     }
 
     fn poll_timeout(&self) -> Option<Timeout> {
@@ -232,7 +243,7 @@ impl TranscriptReader {
 
     /// A further prompt steers the open subagent, unless lines that are still to be read end or resume that.
     fn may_be_next_invocation(&self, time: Time, context: &Context) -> bool {
-        let is_sending = || self.session.waiting_calls().any(|(_, call)| &*call.tool == "SendMessage");
+        let is_sending = || self.session.calls.newest(Key::Waiting("SendMessage")).is_some();
         !context.is_overdue() && (time > context.until.unwrap_or(self.horizon) || is_sending())
     }
 
@@ -240,7 +251,7 @@ impl TranscriptReader {
         // Nothing is applied until all can be, since the whole line is offered again.
         for block in line.tool_results() {
             let node = self.session.answered_call(agent, block, out);
-            let Some(call) = self.session.call(agent, node) else { continue };
+            let Some(call) = self.session.calls.get(&node) else { continue };
             if let Some(returned) = Returned::parse(call, block, line)
                 && let Some(step) =
                     self.before_return((agent, &call.clone()), &returned, self.time_of(line), context, out)

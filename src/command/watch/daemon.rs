@@ -51,12 +51,11 @@ impl Daemon {
             next_readings: Instant::now(),
             readings_are_stale: false,
             next_prune: Instant::now(),
-            compact_at: None,
+            compact_at: Some(Instant::now()),
         }
     }
 
     pub fn run_until(&mut self, runner: &mut Runner, stopping: &AtomicBool) -> anyhow::Result<()> {
-        runner.round_bytes = COMMIT_BYTES;
         self.save(runner)?;
         self.tidy(runner);
         runner.run(self.next(), |runner, _| {
@@ -136,6 +135,9 @@ impl Daemon {
                 self.make_room(runner);
             }
         }
+        self.pulse.set_can_save(!self.disk_failing);
+        // What has been read must fit into one commit, also on a small disk.
+        runner.round_bytes = (runner.store.free_bytes() / 16).clamp(1, COMMIT_BYTES);
         let was_full = self.outbox_full;
         self.outbox_full = self.queue.bytes() >= if was_full { self.outbox_limit / 2 } else { self.outbox_limit };
         if self.outbox_full && !was_full && self.outbox_warning.is_due() {
@@ -147,12 +149,12 @@ impl Daemon {
         self.queue.dispatch(&runner.store)
     }
 
-    /// On a full disk, what has been delivered is forgotten in a commit of its own, which may be small enough.
+    /// On a full disk, what has been delivered is deleted in a commit of its own, for which there is a reserve.
     fn make_room(&mut self, runner: &Runner) {
-        _ = runner.store.compact();
         if runner.store.forget(&self.queue.outbox.delivered).is_ok() {
             self.queue.outbox.delivered.clear();
         }
+        _ = runner.store.compact();
     }
 
     fn take_readings(&mut self, runner: &Runner, now: Time) {
@@ -179,12 +181,12 @@ impl Daemon {
 
     /// Housekeeping that fails is only done later.
     fn tidy(&mut self, runner: &Runner) {
-        if self.next_prune <= Instant::now() {
+        if self.next_prune <= Instant::now() || runner.store.needs_pruning() {
             self.next_prune = Instant::now() + PRUNE_INTERVAL;
             _ = runner.store.prune(Time::now());
         }
         if self.queue.backlog().0 == 0 && self.compact_at.take_if(|time| *time <= Instant::now()).is_some() {
-            _ = runner.store.compact();
+            _ = runner.store.compact().and_then(|()| runner.store.shrink_pages());
         }
     }
 
