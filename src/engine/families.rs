@@ -172,6 +172,11 @@ impl Families {
         self.mains.get(&family).copied()
     }
 
+    /// The main file of a file's family, which may be that file.
+    pub fn main_of(&self, file: FileId) -> Option<FileId> {
+        self.main(self.of_main(file)?)
+    }
+
     pub(super) fn of_main(&self, main: FileId) -> Option<Key> {
         self.members.get(&main).map(|(key, _)| *key)
     }

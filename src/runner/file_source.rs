@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::Runner;
 use super::placement::{apply_placement, needs_placement};
+use super::read_ahead::ReadAhead;
 use crate::agents::{self, Agent, Batch, Decoder, Format};
 use crate::engine::{Amount, Cursor, Engine, Io, Origin, Source};
 use crate::framing::json::MAX_LINE_BYTES;
@@ -20,12 +21,16 @@ const NEWLINE_WAIT: Duration = Duration::from_secs(2);
 const LIVE_LAG: Duration = Duration::from_secs(5);
 const RETRY_UNREADABLE: Duration = Duration::from_secs(2);
 const FIRST_RECORD_BYTES: usize = 4 << 10;
+/// How far parsing runs ahead: in the file that is being read, and in the queue.
+const CHUNKS_AHEAD: usize = 4;
+const GROUPS_AHEAD: usize = 8;
 /// A line that is longer than this is measured before it is held.
 const LONG_LINE_BYTES: usize = 256 << 10;
 
 pub(super) struct FileSource<'a> {
     files: &'a mut Files,
     roots: &'a Roots,
+    read_ahead: &'a mut ReadAhead,
     forced_format: Option<&'static Format>,
     agents: &'a [&'static Agent],
     input_is_whole: bool,
@@ -57,6 +62,11 @@ pub(super) struct Place<'a> {
     pub position: Position,
     /// The start of the first line, which a rotation left in earlier files.
     pub carried: &'a [u8],
+}
+
+fn decoder_for(file: &TrackedFile, forced: Option<&'static Format>) -> Decoder {
+    let format = file.decoder.format.as_deref().and_then(agents::format);
+    Decoder { framer: file.decoder.framer, format, forced, ..Decoder::default() }
 }
 
 /// Reads on until there is a whole frame.
@@ -95,12 +105,7 @@ impl FileSource<'_> {
         if file.role == Role::Foreign && file.position.is_in(&handle)? {
             return Ok(None);
         }
-        let decoder = Decoder {
-            framer: file.decoder.framer,
-            format: file.decoder.format.as_deref().and_then(agents::format),
-            forced: self.forced_format,
-            ..Decoder::default()
-        };
+        let decoder = decoder_for(&file, self.forced_format);
         let mut carried = Vec::new();
         if file.position.offset == 0 {
             if self.skip_if_foreign(id, &handle, file.size)? {
@@ -109,7 +114,10 @@ impl FileSource<'_> {
             carried = self.carry_over(id, &mut file.decoder)?;
         }
         let place = Place { file: &handle, size: file.size, position: file.position, carried: &carried };
-        let mut decoded = decode(place, amount, decoder)?;
+        let mut decoded = match self.read_ahead.take(id, file.position, decoder.framer).filter(|_| carried.is_empty()) {
+            Some((batch, start)) => Decoded::Frames(batch, start),
+            None => decode(place, amount, decoder)?,
+        };
         let is_over = self.input_is_whole || file.missing_since.is_some_and(|since| since + NEWLINE_WAIT <= self.now);
         let is_quiet = self.is_quiet(&file);
         if (is_quiet || is_over) && matches!(decoded, Decoded::End { is_torn: true }) {
@@ -127,6 +135,14 @@ impl FileSource<'_> {
                     || self.place_late(id, &file, &batch)
                 {
                     return Ok(None);
+                }
+                if let Some(last) =
+                    batch.frames().last().filter(|_| carried.is_empty() && amount != Amount::FirstRecord)
+                    && let Some(format) = batch.records().next().map(|first| first.format)
+                {
+                    let next = file.position.after(&batch.bytes()[..last.end]);
+                    let decoder = Decoder { framer: last.after, format: Some(format), ..decoder };
+                    self.read_ahead.request(id, &handle, file.size, next, decoder, CHUNKS_AHEAD);
                 }
                 return Ok(Some(Cursor::new(batch, start, file.decoder.clone(), self.origin(file, start))));
             }
@@ -256,6 +272,41 @@ impl Source for FileSource<'_> {
 }
 
 impl Runner {
+    /// Has the opening of the files that come after `current` parsed while that is read.
+    pub(super) fn read_ahead_of(&mut self, current: FileId, now: Time) {
+        let upcoming: Vec<FileId> = self.files.queue.backlog().take(GROUPS_AHEAD).collect();
+        let families = &self.engine.families;
+        self.read_ahead.retain(|file| {
+            let main = families.main_of(file).unwrap_or(file);
+            main == current || upcoming.contains(&main)
+        });
+        for main in upcoming {
+            if !self.read_ahead.has_room() {
+                return;
+            } else if self.load_children(main) {
+                self.take_changes(now);
+            } else if self.read_ahead.has(main) {
+                continue;
+            }
+            let children = self.engine.families.children(main).take(2 * GROUPS_AHEAD);
+            for id in std::iter::once(main).chain(children).collect::<Vec<FileId>>() {
+                if self.files.get(id).is_some_and(|file| ReadAhead::is_worth_it(file.unread()))
+                    && let Ok(Some(handle)) = self.files.open(id)
+                    && let Some(file) = self.files.get(id)
+                {
+                    self.read_ahead.request(
+                        id,
+                        &handle,
+                        file.size,
+                        file.position,
+                        decoder_for(file, self.forced_format),
+                        1,
+                    );
+                }
+            }
+        }
+    }
+
     /// Lends the files to the engine, on behalf of the main file `main`.
     pub(super) fn with_files<T>(
         &mut self,
@@ -266,6 +317,7 @@ impl Runner {
         let mut source = FileSource {
             files: &mut self.files,
             roots: &self.roots,
+            read_ahead: &mut self.read_ahead,
             forced_format: self.forced_format,
             agents: &self.agents,
             carried: BTreeMap::new(),

@@ -6,6 +6,7 @@ mod follow;
 mod idle_files;
 mod pipe;
 mod placement;
+mod read_ahead;
 mod save;
 mod scan;
 mod schedule;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 use follow::Follower;
 use idle_files::IdleFileIndex;
 pub use pipe::PipeInput;
+use read_ahead::ReadAhead;
 
 use crate::agents::{Agent, Format};
 use crate::engine::{Engine, FinishedSpans};
@@ -71,6 +73,7 @@ pub struct Runner {
     roots: Rc<Roots>,
     files: Files,
     idle_files: IdleFileIndex,
+    read_ahead: ReadAhead,
     pipe: Option<PipeInput>,
     follower: Option<Box<Follower>>,
     wakes: (SyncSender<()>, Receiver<()>),
@@ -103,6 +106,7 @@ impl Runner {
             roots: roots.into(),
             files: Files::default(),
             idle_files: IdleFileIndex::default(),
+            read_ahead: ReadAhead::default(),
             pipe: None,
             follower: None,
             wakes: sync_channel(1),
@@ -156,6 +160,9 @@ impl Runner {
             if is_exhausted || self.engine.stats.bytes >= until {
                 break;
             }
+        }
+        if is_exhausted {
+            self.read_ahead.stop();
         }
         let has_more = self.follower.is_some() && self.end_silent_runs(Time::now());
         Ok(if is_exhausted && !has_more && !self.has_unread() { Flow::Paused } else { Flow::Busy })

@@ -29,6 +29,7 @@ impl Runner {
         if self.files.get(id).is_none_or(|file| file.membership.as_ref().is_some_and(|member| member.child.is_some())) {
             return true;
         }
+        self.read_ahead_of(id, now);
         let conversation = self.conversation_of(id);
         let progress = self.with_files(Some(id), now, |engine, io| engine.read(io, id, conversation));
         // A rotation that this slice ran into must be queued before the group is taken to be read.

@@ -85,6 +85,11 @@ impl Queue {
         self.waiting.is_empty()
     }
 
+    /// The files that are not live, in about the order in which they will be read.
+    pub fn backlog(&self) -> impl Iterator<Item = FileId> {
+        self.backlog.iter().flat_map(|group| self.members(*group))
+    }
+
     pub fn files(&self) -> impl Iterator<Item = FileId> {
         self.waiting.iter().map(|(_, file)| *file)
     }
