@@ -225,6 +225,9 @@ pub struct Selection {
     /// Pass over matching files and folders; can be repeated
     #[arg(long, value_name = "GLOB", value_parser = Glob::new)]
     pub(super) exclude: Vec<Glob>,
+    /// Paths with resource attributes of their own, as an [[input]] table of the config file; can be repeated
+    #[arg(long, value_name = "TABLE", hide_short_help = true)]
+    pub(super) input: Vec<super::InputTable>,
 }
 
 #[derive(Debug, Args)]

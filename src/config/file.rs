@@ -53,7 +53,7 @@ fn values_of(option: &Arg, value: &Value) -> Result<Vec<String>, String> {
 }
 
 /// A table gives `key=value` pairs. TOML reads the dots of a key such as `k8s.pod.name` as tables in tables.
-fn flattened(value: &Value) -> Vec<String> {
+pub(super) fn flattened(value: &Value) -> Vec<String> {
     match value {
         Value::String(text) => vec![text.clone()],
         Value::Array(values) => values.iter().flat_map(flattened).collect(),

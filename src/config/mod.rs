@@ -4,6 +4,7 @@ mod cli;
 mod delivery;
 mod file;
 mod help;
+mod input_table;
 mod layers;
 mod setting;
 mod standard;
@@ -14,6 +15,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use globset::Glob;
+use input_table::InputTable;
 
 pub use cli::{CheckArgs, Command, ExecArgs, ExportArgs, ShowArgs, StatusArgs, WatchArgs};
 use cli::{Common, Selection, StateDir};
@@ -24,7 +26,7 @@ use crate::agents::{self, Agent};
 use crate::model::content::{Policy, Redactor};
 use crate::model::price::Prices;
 use crate::model::time::Time;
-use crate::runner::Options;
+use crate::runner::{Labels, Options};
 use crate::source::Roots;
 
 /// With no path, only this much of an agent's history is read.
@@ -116,6 +118,10 @@ impl Selection {
         agents::ALL.iter().copied().filter(is_named).collect()
     }
 
+    pub fn labelled_paths(&self, environment: &Environment) -> Vec<PathBuf> {
+        self.input.iter().flat_map(|table| table.paths(environment)).collect()
+    }
+
     /// The folders to read when no path is named: those of `--agent`, or else the default agent's.
     fn default_paths(&self, environment: &Environment) -> Result<Vec<PathBuf>, UsageError> {
         let agents = if self.agent.is_empty() { vec![agents::DEFAULT] } else { self.agents() };
@@ -134,7 +140,7 @@ impl Selection {
         let wanted = self.agents();
         let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|agent| agent.name == name);
         let found = environment.installed_agents().filter(|(name, _)| is_wanted(name)).map(|(_, folder)| folder);
-        let found: Vec<PathBuf> = found.filter(|_| paths.is_empty()).collect();
+        let found: Vec<PathBuf> = found.filter(|_| paths.is_empty() && self.input.is_empty()).collect();
         if found.is_empty() {
             return self.input(paths, &[], common, environment);
         }
@@ -149,7 +155,12 @@ impl Selection {
         common: &Common,
         environment: &Environment,
     ) -> Result<Input, UsageError> {
-        let (paths, since) = if paths.is_empty() {
+        let rule =
+            |table: &InputTable| Ok((Roots::new(&table.paths(environment), &[], &[])?, table.attributes.clone()));
+        let labels = Labels(self.input.iter().map(rule).collect::<anyhow::Result<_>>()?);
+        let (paths, since) = if paths.is_empty() && !self.input.is_empty() {
+            (self.labelled_paths(environment), self.since)
+        } else if paths.is_empty() {
             (self.default_paths(environment)?, self.since.or(Some(DEFAULT_SINCE)))
         } else {
             (paths.to_vec(), self.since)
@@ -160,7 +171,7 @@ impl Selection {
         Ok(Input {
             roots: Roots::new(&files, &excluded, own)?.with_layouts(agents::layouts()),
             paths,
-            options: Options { since, agents: self.agents(), ..common.options(environment)? },
+            options: Options { since, labels, agents: self.agents(), ..common.options(environment)? },
         })
     }
 }

@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::agents::{AnyReader, Format, Timeout};
 use crate::model::attribute::Name;
+use crate::model::span::Resource;
 use crate::model::table::Table;
 use crate::model::time::Time;
 use crate::source::FileId;
@@ -45,6 +46,8 @@ pub struct Conversation {
     pub has_deferred_lines: bool,
     /// The agent's version as last stated, for the report of unknown kinds.
     pub version: Option<Name>,
+    /// That of its main file.
+    pub resource: Resource,
 }
 
 /// How far a conversation's file was read, in terms that survive when the file is rewritten or compressed.
@@ -77,6 +80,7 @@ impl Conversation {
             totals_are_lost: false,
             has_deferred_lines: false,
             version: None,
+            resource: None,
         }
     }
 

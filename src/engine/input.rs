@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::agents::{Batch, Frame};
 use crate::framing::DecoderState;
+use crate::model::span::Resource;
 use crate::model::time::Time;
 use crate::source::FileId;
 
@@ -45,6 +46,7 @@ pub struct Origin {
     pub path: Box<Path>,
     /// Shared by a file and its rotated parts or forks.
     pub group: u64,
+    pub resource: Resource,
     /// When the batch was read if it is `live`, else when its file was last written.
     pub arrival: Time,
     pub live: bool,

@@ -134,7 +134,8 @@ impl Source for Memory {
             lines.iter().take(self.lines_per_batch).map(|line| serde_json::to_string(line).unwrap() + "\n").collect();
         let batch = Decoder { format: Some(&SCRIPTED), ..Decoder::default() }.decode(text.into(), 0);
         let (path, arrival) = (Path::new("memory").into(), self.written);
-        let origin = Origin { path, group: 0, arrival, live: true, history_until: 0, forwards_otlp: false };
+        let origin =
+            Origin { path, group: 0, resource: None, arrival, live: true, history_until: 0, forwards_otlp: false };
         Some(Cursor::new(batch, 0, state.clone(), origin))
     }
 

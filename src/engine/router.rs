@@ -7,6 +7,7 @@ use crate::agents::{AnyReader, Content, Context, Emitter, Extent, Parsed, Step, 
 use crate::framing::{DecoderState, LineError, SkipReason};
 use crate::model::attribute::{Name, name};
 use crate::model::event::{Ending, Event};
+use crate::model::span::Span;
 use crate::source::{FileId, path_hash};
 use crate::trace::Stamp;
 
@@ -65,6 +66,9 @@ impl Engine {
         let Some(conversation) = self.conversations.get_mut(key) else { return Step::Ignored };
         conversation.last_write = conversation.last_write.max(origin.arrival);
         conversation.history = is_history;
+        if context.child.is_none() && conversation.resource != origin.resource {
+            conversation.resource.clone_from(&origin.resource);
+        }
         if context.child.is_none() && key == own && (conversation.file != Some(file) || conversation.owner == 0) {
             (conversation.file, conversation.group) = (Some(file), origin.group);
             conversation.owner = path_hash(&origin.path);
@@ -225,7 +229,7 @@ impl Engine {
             match conversation.copied_runs.iter().position(|run| *run == span.trace) {
                 Some(place) if span.is_root() => _ = conversation.copied_runs.swap_remove(place),
                 Some(_) => {}
-                None => finished.push(span),
+                None => finished.push(Span { resource: conversation.resource.clone(), ..span }),
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::ExportItem;
 use super::alert::{Alert, AlertKind, TraceUrl};
 use super::otlp::{Batch, Envelope};
-use crate::model::span::Span;
+use crate::model::span::{Resource, Span};
 
 /// Well under what receivers take, and small enough to be encoded within a processor's cache.
 /// A span that is larger goes alone.
@@ -17,6 +17,8 @@ pub struct Batcher {
     pub envelope: Arc<Envelope>,
     pub trace_url: TraceUrl,
     alert_on: Vec<AlertKind>,
+    /// The resource of the latest span, and `envelope` with that.
+    labelled: (Resource, Arc<Envelope>),
     open: Option<Batch>,
     open_bytes: usize,
     /// What can be queued, each with an estimate of its size in a request.
@@ -25,12 +27,25 @@ pub struct Batcher {
 
 impl Batcher {
     pub fn new(envelope: Envelope, trace_url: TraceUrl, alert_on: Vec<AlertKind>) -> Self {
-        Self { envelope: envelope.into(), trace_url, alert_on, open: None, open_bytes: 0, ready: Vec::new() }
+        let envelope = Arc::new(envelope);
+        Self {
+            labelled: (None, envelope.clone()),
+            envelope,
+            trace_url,
+            alert_on,
+            open: None,
+            open_bytes: 0,
+            ready: Vec::new(),
+        }
     }
 
     pub fn add(&mut self, span: Span, may_alert: bool) {
+        if span.resource != self.labelled.0 {
+            self.flush();
+            self.labelled = (span.resource.clone(), self.envelope.with(&span.resource).into());
+        }
         if let Some(kind) = AlertKind::of(&span).filter(|kind| may_alert && self.alert_on.contains(kind)) {
-            self.add_alert(Alert::new(kind, &span, &self.envelope, &self.trace_url));
+            self.add_alert(Alert::new(kind, &span, &self.labelled.1, &self.trace_url));
         }
         let weight = span.weight();
         let is_full = self.open_bytes + weight > MAX_BATCH_BYTES;
@@ -39,7 +54,8 @@ impl Batcher {
         }
         self.open_bytes += weight;
         // After one full batch, the next is likely to fill too.
-        let new = || Batch::new(self.envelope.clone(), span.service.clone(), if is_full { MAX_BATCH_BYTES } else { 0 });
+        let new =
+            || Batch::new(self.labelled.1.clone(), span.service.clone(), if is_full { MAX_BATCH_BYTES } else { 0 });
         self.open.get_or_insert_with(new).push(&span);
     }
 

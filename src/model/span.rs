@@ -1,10 +1,16 @@
 //! A finished span, as every sink receives it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::model::attribute::{Attribute, Attributes, Name};
 use crate::model::event::{Ending, Note};
 use crate::model::time::Time;
+
+/// Resource attributes that only one input has.
+pub type Resource = Option<Arc<BTreeMap<String, String>>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Span {
@@ -27,6 +33,9 @@ pub struct Span {
     pub call_id: Option<Name>,
     /// The earlier invocation that this one continues.
     pub link: Option<SpanRef>,
+    /// A batch stores it once for all its spans.
+    #[serde(skip)]
+    pub resource: Resource,
 }
 
 impl Span {

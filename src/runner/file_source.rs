@@ -5,9 +5,9 @@ use std::fs::{self, File};
 use std::io;
 use std::time::Duration;
 
-use super::Runner;
 use super::placement::{apply_placement, needs_placement};
 use super::read_ahead::ReadAhead;
+use super::{Labels, Runner};
 use crate::agents::{self, Agent, Batch, Decoder, Format};
 use crate::engine::{Amount, Cursor, Engine, Io, Origin, Source};
 use crate::framing::json::MAX_LINE_BYTES;
@@ -30,6 +30,7 @@ const LONG_LINE_BYTES: usize = 256 << 10;
 pub(super) struct FileSource<'a> {
     files: &'a mut Files,
     roots: &'a Roots,
+    labels: &'a Labels,
     read_ahead: &'a mut ReadAhead,
     forced_format: Option<&'static Format>,
     agents: &'a [&'static Agent],
@@ -235,6 +236,7 @@ impl FileSource<'_> {
         let history = usize::try_from(file.history_until.saturating_sub(file.position.offset)).unwrap_or(usize::MAX);
         Origin {
             group: file.group,
+            resource: self.labels.of(&file.path),
             arrival: if live { self.now } else { file.modified.min(self.now) },
             live,
             history_until: start.saturating_add(history),
@@ -317,6 +319,7 @@ impl Runner {
         let mut source = FileSource {
             files: &mut self.files,
             roots: &self.roots,
+            labels: &self.labels,
             read_ahead: &mut self.read_ahead,
             forced_format: self.forced_format,
             agents: &self.agents,

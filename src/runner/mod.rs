@@ -4,6 +4,7 @@
 mod file_source;
 mod follow;
 mod idle_files;
+mod labels;
 mod pipe;
 mod placement;
 mod read_ahead;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 
 use follow::Follower;
 use idle_files::IdleFileIndex;
+pub use labels::Labels;
 pub use pipe::PipeInput;
 use read_ahead::ReadAhead;
 
@@ -42,6 +44,7 @@ pub struct Options {
     pub format: Option<&'static Format>,
     /// The agents whose files are read, if not all.
     pub agents: Vec<&'static Agent>,
+    pub labels: Labels,
     /// Files last written before this are passed over, until they are written again.
     pub since: Time,
     pub idle_timeout: Option<Duration>,
@@ -71,6 +74,7 @@ pub struct Runner {
     /// How much is read in a round, if there is that much.
     pub round_bytes: u64,
     roots: Rc<Roots>,
+    labels: Labels,
     files: Files,
     idle_files: IdleFileIndex,
     read_ahead: ReadAhead,
@@ -96,7 +100,9 @@ impl Runner {
     /// Carries on from whatever `store` holds.
     pub fn new(roots: Roots, options: Options, store: Store) -> anyhow::Result<Self> {
         let mut engine = Engine::new(options.policy, options.prices, options.idle_timeout);
-        for (key, conversation) in store.open_conversations()? {
+        for (key, mut conversation) in store.open_conversations()? {
+            let main = conversation.file.and_then(|main| store.file(main).ok());
+            conversation.resource = main.and_then(|main| options.labels.of(&main.path));
             engine.conversations.restore(key, conversation);
         }
         let mut runner = Self {
@@ -104,6 +110,7 @@ impl Runner {
             store,
             round_bytes: 1,
             roots: roots.into(),
+            labels: options.labels,
             files: Files::default(),
             idle_files: IdleFileIndex::default(),
             read_ahead: ReadAhead::default(),

@@ -40,6 +40,7 @@ impl PipeInput {
         let origin = Origin {
             path: name.into(),
             group: path_hash(name),
+            resource: None,
             arrival: written.unwrap_or_default(),
             live: written.is_none(),
             history_until: 0,

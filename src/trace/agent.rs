@@ -154,6 +154,7 @@ impl Tree {
             events: Vec::new(),
             call_id: None,
             link: None,
+            resource: None,
         })
     }
 }

@@ -148,6 +148,7 @@ impl Tree {
             events,
             call_id,
             link,
+            resource: None,
         });
         node.parent
     }

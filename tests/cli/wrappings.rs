@@ -204,3 +204,29 @@ fn a_named_format_overrides_detection() {
     assert_eq!(forest.root().text("tailspan.format"), Some("claude-transcript"));
     assert_says(&export_bytes(lines, &["--format", "axon-log"]).expect_code(1).stderr, "--format");
 }
+
+#[test]
+fn a_number_that_is_too_large_costs_only_itself() {
+    let stream =
+        recorded("nested").replace(r#""type":"result""#, r#""type":"result","exit_code":1e999,"attempt":-2E+400"#);
+    assert_eq!(
+        spans::by_id(Forest::of_text(&stream, &[]).0),
+        spans::by_id(Forest::of_text(&recorded("nested"), &[]).0)
+    );
+}
+
+#[test]
+fn agent_passes_over_the_files_of_others() {
+    let (scratch, stream) = (Scratch::new(), support::stream("nested"));
+    let export = |agents: &str| run(scratch.tailspan(["export", "-o", "-", "--agent", agents]).arg(&stream));
+    assert_says(&export("axon").expect_code(1).stderr, "from an agent that --agent leaves out");
+    export("axon,claude-code").expect_code(0);
+}
+
+#[test]
+fn a_link_to_itself_holds_nothing_to_read() {
+    let scratch = Scratch::new();
+    scratch.write("logs/run.jsonl", recorded("nested"));
+    std::os::unix::fs::symlink("self", scratch.path("logs/self")).unwrap();
+    run(&mut scratch.tailspan(["export", "-o", "-", "logs"])).expect_code(0);
+}

@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::lines::runs;
 use crate::rig::{Rig, assert_same_spans};
 use crate::support::spans::Span;
 use crate::support::{export, stream};
@@ -55,7 +56,10 @@ fn docker(time: &str, stream: &str, text: &str, is_last: bool) -> String {
 
 fn bare(rig: &Rig) -> Vec<Span> {
     export(
-        &rig.scratch.write("bare.jsonl", timed_lines().into_iter().map(|(_, line)| line + "\n").collect::<String>()),
+        &rig.scratch.write(
+            &LOG.replace("pods", "bare"),
+            timed_lines().into_iter().map(|(_, line)| line + "\n").collect::<String>(),
+        ),
         &[],
     )
 }
@@ -98,4 +102,39 @@ fn a_pods_deletion_ends_its_open_run() {
     daemon.stop();
     let root = rig.receiver.spans().into_iter().find(Span::is_root).unwrap();
     assert_eq!(root.outcome(), Some("incomplete"));
+}
+
+#[test]
+fn a_pods_path_and_input_tables_label_the_resource() {
+    let rig = Rig::new();
+    rig.scratch.write(LOG, wrapped(cri)[..12].concat());
+    rig.scratch.write("web/run.jsonl", runs(&["a"]));
+    rig.scratch.write("config.toml", "[[input]]\npaths = ['web']\nresource_attribute = { team.name = 'web' }\n");
+    let flags = ["pods", "--config", "config.toml", "--resource-attribute", "team.name=none"];
+    let daemon = rig.watch(&flags);
+    rig.wait_for_run("a");
+    rig.wait_for_status("open_runs", 1);
+    daemon.kill();
+    rig.watch(&[&flags[..], &["--close-on-exit"]].concat()).stop();
+
+    let roots: Vec<Span> = rig.receiver.spans().into_iter().filter(Span::is_root).collect();
+    let label = |root: &Span, key: &str| root.resource.get(key).and_then(Value::as_str).map(String::from);
+    let (web, pod) = (&roots[0], roots.last().unwrap());
+    assert_eq!((label(web, "team.name").unwrap(), label(web, "k8s.pod.name")), ("web".into(), None));
+    let keys = ["team.name", "k8s.namespace.name", "k8s.pod.name", "k8s.pod.uid", "k8s.container.name"];
+    assert_eq!(keys.map(|key| label(pod, key).unwrap()), ["none", "team", "review-1", "0b5c", "agent"]);
+}
+
+#[test]
+fn logs_that_are_no_agents_are_read_in_silence() {
+    let rig = Rig::new();
+    let daemon = rig.watch(&["pods"]);
+    for pod in 0..200 {
+        let time = "2026-01-01T00:00:00Z";
+        let lines = [cri(time, "stdout", "listening on {", true), cri(time, "stdout", r#"{"level":"info"}"#, true)];
+        rig.scratch.append(&format!("pods/team_web-{pod}_{pod}/app/0.log"), lines.concat().repeat(20));
+    }
+    rig.wait_until_saved(200);
+    let log = daemon.stop();
+    assert!(!log.contains("WARN") && !log.contains("0.log") && rig.receiver.spans().is_empty(), "{log}");
 }

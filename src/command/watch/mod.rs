@@ -107,7 +107,8 @@ pub(super) fn input(arguments: &WatchArgs, state: &Path, environment: &Environme
     let own: Vec<std::path::PathBuf> =
         crate::store::own_files(state).chain(arguments.delivery.output.clone()).collect();
     let own: Vec<&Path> = own.iter().map(AsRef::as_ref).collect();
-    let mut input = arguments.selection.input(&arguments.paths, &own, &arguments.common, environment)?;
+    let paths = [arguments.paths.clone(), arguments.selection.labelled_paths(environment)].concat();
+    let mut input = arguments.selection.input(&paths, &own, &arguments.common, environment)?;
     input.options.idle_timeout = arguments.idle_timeout;
     Ok(input)
 }

@@ -1,5 +1,6 @@
 //! What goes into one OTLP request.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::encode;
 use crate::model::attribute::Name;
-use crate::model::span::Span;
+use crate::model::span::{self, Span};
 
 /// The settings that shape spans. The outbox keeps them with each batch, so that a resend is identical.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +41,13 @@ impl Envelope {
     /// The trace that a run's spans are sent in.
     pub fn trace_of(&self, run: u128) -> u128 {
         self.nesting().map_or(run, |parent| parent.trace)
+    }
+
+    /// With an input's own attributes, which win over those for all inputs.
+    pub fn with(&self, own: &span::Resource) -> Self {
+        let mut resource: BTreeMap<String, String> = self.resource.iter().cloned().collect();
+        resource.extend(own.as_deref().cloned().unwrap_or_default());
+        Self { resource: resource.into_iter().collect(), ..self.clone() }
     }
 
     pub fn resource_of(&self, service: &str) -> Vec<(String, String)> {
