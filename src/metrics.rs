@@ -14,8 +14,8 @@ use prometheus_client::registry::Registry;
 
 use crate::engine::LineCounts;
 use crate::export::Health;
-use crate::model::attribute::{Attribute, Name};
-use crate::model::span::{Span, SpanKind};
+use crate::model::attribute::{Attribute, Name, Value};
+use crate::model::span::{Span, SpanKind, Stuck, StuckKind, TOOL_NAME};
 use crate::model::time::Time;
 
 /// Agent types, tools and models are named by the input. Past this many, each further one is `other`.
@@ -48,6 +48,7 @@ pub struct Metrics {
     tool_calls: Counter,
     tool_duration: Histogram,
     tokens: Counter,
+    cost: Counter,
     lines: Counter,
     unknown_kinds: Counter,
     spans_exported: Counter,
@@ -58,6 +59,10 @@ pub struct Metrics {
     alert_failures: Counter,
     last_subagent_failure: Gauge,
     last_run_failure: Gauge,
+    stalls: Counter,
+    loops: Counter,
+    last_stall: Gauge,
+    last_loop: Gauge,
     open_subagents: Gauge,
     oldest_open_subagent: Gauge,
     outbox_spans: Gauge,
@@ -80,6 +85,7 @@ impl Metrics {
             tool_calls: all.counter("tool_calls", "Tool calls that ended"),
             tool_duration: all.histogram("tool_duration_seconds", "How long tool calls took", TOOL_BUCKETS),
             tokens: all.counter("tokens", "Tokens of the model calls that state them"),
+            cost: all.counter("estimated_cost_usd", "Estimated dollars of the model calls that have an estimate"),
             lines: all.counter("lines", "Input lines"),
             unknown_kinds: all.counter("unknown_kinds", "Lines and blocks of kinds that no reader knows"),
             spans_exported: all.counter("spans_exported", "Spans that the receiver acknowledged"),
@@ -91,6 +97,10 @@ impl Metrics {
             last_subagent_failure: all
                 .gauge("last_subagent_failure_timestamp_seconds", "When a failed subagent was last counted"),
             last_run_failure: all.gauge("last_run_failure_timestamp_seconds", "When a failed run was last counted"),
+            stalls: all.counter("stalls", "Times that a run at work fell silent"),
+            loops: all.counter("loops", "Times that an agent began to repeat a failing call"),
+            last_stall: all.gauge("last_stall_timestamp_seconds", "When a stall was last counted"),
+            last_loop: all.gauge("last_loop_timestamp_seconds", "When a loop was last counted"),
             open_subagents: all.gauge("open_subagents", "Subagents at work"),
             oldest_open_subagent: all.gauge("oldest_open_subagent_seconds", "The age of the oldest subagent at work"),
             outbox_spans: all.gauge("outbox_spans", "Spans that wait for delivery"),
@@ -134,12 +144,26 @@ impl Metrics {
                 self.tool_calls.add(&[tool, outcome], 1.0);
                 self.tool_duration.observe(&[tool], seconds);
             }
-            SpanKind::Chat => self.count_tokens(span),
+            SpanKind::Chat => self.count_usage(span),
             SpanKind::Continued => {}
         }
     }
 
-    fn count_tokens(&mut self, chat: &Span) {
+    pub fn count_stuck(&mut self, Stuck { kind, agent, .. }: &Stuck, now: Time) {
+        let (counter, last) = match kind {
+            StuckKind::Stalled { .. } => (&self.stalls, &self.last_stall),
+            StuckKind::Looping { .. } => (&self.loops, &self.last_loop),
+        };
+        let tool = agent.context.text(TOOL_NAME).map(|tool| self.tools.of(&tool.into())).unwrap_or_default();
+        let labels = [("agent_type", &*self.agent_types.of(&agent.subject)), ("tool", &tool)];
+        counter.add(&labels, 1.0);
+        last.set(&labels, now.since(Time::default()).as_secs_f64());
+    }
+
+    fn count_usage(&mut self, chat: &Span) {
+        if let Some(Value::Float(dollars)) = chat.attributes.get(Attribute::EstimatedCost) {
+            self.cost.add(&[("model", &self.models.of(&chat.subject))], *dollars);
+        }
         let count = |attribute| chat.attributes.count(attribute);
         let (read, created) = (count(Attribute::CacheReadTokens), count(Attribute::CacheCreationTokens));
         let uncached = count(Attribute::InputTokens)

@@ -313,3 +313,30 @@ tests:
     alert_rule_test:
       - {eval_time: 16m, alertname: TailspanDown, exp_alerts: []}
       - {eval_time: 30m, alertname: TailspanDown, exp_alerts: []}
+
+  - name: a stall and a loop each fire for five minutes
+    interval: 1m
+    input_series:
+      - series: tailspan_last_stall_timestamp_seconds{job="tailspan", instance="a:9464", agent_type="Explore"}
+        values: _x10 600x20
+      - series: tailspan_last_loop_timestamp_seconds{job="tailspan", instance="a:9464", agent_type="Plan", tool="Bash"}
+        values: _x10 600x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: TailspanRunStalled, exp_alerts: []}
+      - {eval_time: 9m, alertname: TailspanAgentLooping, exp_alerts: []}
+      - eval_time: 10m
+        alertname: TailspanRunStalled
+        exp_alerts:
+          - exp_labels: {job: tailspan, instance: "a:9464", agent_type: Explore, severity: warning}
+            exp_annotations:
+              summary: Agent Explore on a:9464 has stalled, waiting for the model
+              description: "`tailspan status` there lists the open runs."
+      - eval_time: 10m
+        alertname: TailspanAgentLooping
+        exp_alerts:
+          - exp_labels: {job: tailspan, instance: "a:9464", agent_type: Plan, tool: Bash, severity: warning}
+            exp_annotations:
+              summary: Agent Plan on a:9464 keeps repeating a failing Bash call
+              description: "`tailspan status` there lists the open runs."
+      - {eval_time: 16m, alertname: TailspanRunStalled, exp_alerts: []}
+      - {eval_time: 16m, alertname: TailspanAgentLooping, exp_alerts: []}

@@ -66,6 +66,22 @@ groups:
           summary: "{{ $value | humanizePercentage }} of {{ $labels.agent_type }} subagents failed in 30 minutes"
           description: The error_type label of tailspan_subagents_total gives the causes.
 
+      - alert: TailspanRunStalled
+        expr: time() - max_over_time(tailspan_last_stall_timestamp_seconds[5m]) < 300
+        labels:
+          severity: warning
+        annotations:
+          summary: Agent {{ $labels.agent_type }} on {{ $labels.instance }} has stalled, waiting for {{ or $labels.tool "the model" }}
+          description: "`tailspan status` there lists the open runs."
+
+      - alert: TailspanAgentLooping
+        expr: time() - max_over_time(tailspan_last_loop_timestamp_seconds[5m]) < 300
+        labels:
+          severity: warning
+        annotations:
+          summary: Agent {{ $labels.agent_type }} on {{ $labels.instance }} keeps repeating a failing {{ $labels.tool }} call
+          description: "`tailspan status` there lists the open runs."
+
       - alert: TailspanSubagentRunningLong
         expr: tailspan_oldest_open_subagent_seconds > 1800
         labels:

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::model::attribute::{Attribute, Attributes, Name, Value, name};
 use crate::model::content::{Kind, Policy};
 use crate::model::event::{Ending, ErrorType, Event, NodeId};
@@ -36,6 +38,11 @@ impl Emitter<'_> {
         if let Some(value) = value {
             self.emit(Event::Described { node, attribute, value: value.into() });
         }
+    }
+
+    /// `arguments` is the part of a call's input that says what it does.
+    pub(super) fn fingerprint(&mut self, call: NodeId, arguments: &str) {
+        self.emit(Event::Fingerprinted { call, hash: xxh3_64(arguments.as_bytes()) });
     }
 
     pub(super) fn describe_all(&mut self, node: NodeId, attributes: &Attributes) {

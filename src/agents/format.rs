@@ -43,6 +43,11 @@ impl Format {
             reader_layout: Layout::json::<R>,
         }
     }
+
+    /// A stream is the output of a process that has no person at its terminal.
+    pub fn is_headless(&self) -> bool {
+        self.name.ends_with("-stream")
+    }
 }
 
 fn restore<R: Reader>(json: &str, version: u32) -> serde_json::Result<R> {

@@ -35,6 +35,7 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
     let mut job = ExportJob::new(&destinations, batcher, dead_letters, Overflow::Keep, None)?;
     let mut reading =
         Reading::new(Input { paths: Vec::new(), roots: Roots::default(), options: common.options(environment)? })?;
+    reading.runner.engine.report_stuck_runs(delivery.thresholds());
 
     let (program, program_arguments) = command.split_first().context("name a command")?;
     let variables = launches().flat_map(|launch| launch.variables).filter(|(name, _)| environment.get(name).is_none());

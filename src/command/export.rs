@@ -71,6 +71,7 @@ fn read(arguments: &ExportArgs, paths: &[PathBuf], environment: &Environment) ->
     // A mistyped path must not cost the output of an earlier export.
     let append = input.roots.missing().count() == paths.len();
     let mut reading = Reading::new(input)?;
+    reading.runner.engine.report_stuck_runs(arguments.delivery.thresholds());
     let overflow = if reading.has_pipes() { Overflow::WaitOrKeep } else { Overflow::Wait };
     let mut job = start_job(arguments, overflow, append, environment)?;
     if reading.has_pipes() {

@@ -65,6 +65,11 @@ impl ExportJob {
     }
 
     pub fn take(&mut self, finished: FinishedSpans, flow: Flow) -> anyhow::Result<()> {
+        for stuck in &finished.stuck {
+            if self.wanted.as_ref().is_none_or(|prefix| stuck.agent.is_in_run(prefix)) {
+                self.queue.batcher.add_stuck(stuck);
+            }
+        }
         for span in finished.spans {
             if self.wanted.as_ref().is_none_or(|prefix| span.is_in_run(prefix)) {
                 self.count(&span);

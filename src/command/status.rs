@@ -1,19 +1,26 @@
 //! `tailspan status`: what a state directory holds.
 
+use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::config::{Environment, StatusArgs};
 use crate::export::{DeadLetterFile, ExporterKind, Signal};
 use crate::log::{counted, printable, shell_word};
+use crate::model::attribute::Attribute;
+use crate::model::span::TOOL_NAME;
+use crate::model::time::Time;
 use crate::source::Role;
 use crate::store::{self, LAST_ERROR, LAST_ERROR_TIME, Store};
+use crate::trace::Activity;
 
 const MAX_FILES_LISTED: usize = 10;
+const MAX_RUNS_LISTED: usize = 20;
 
 #[derive(Debug, Default, Serialize)]
 struct Status {
@@ -23,6 +30,8 @@ struct Status {
     unread_bytes: u64,
     open_runs: usize,
     open_subagents: usize,
+    /// The open runs, the oldest first.
+    runs: Vec<RunStatus>,
     outbox_spans: u64,
     outbox_bytes: u64,
     outbox_alerts: u64,
@@ -40,6 +49,37 @@ struct FileStatus {
     format: Option<String>,
     read_bytes: u64,
     unread_bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+struct RunStatus {
+    trace_id: String,
+    age_seconds: u64,
+    silent_seconds: u64,
+    project: Option<String>,
+    agent_type: String,
+    tool: Option<String>,
+}
+
+impl RunStatus {
+    fn new(Activity { run_start, agent, .. }: Activity, last_write: Time, now: Time) -> Self {
+        Self {
+            trace_id: format!("{:032x}", agent.trace),
+            age_seconds: now.since(run_start).as_secs(),
+            silent_seconds: now.since(last_write).as_secs(),
+            project: agent.context.text(Attribute::Project).map(Into::into),
+            agent_type: agent.subject.to_string(),
+            tool: agent.context.text(TOOL_NAME).map(Into::into),
+        }
+    }
+
+    fn line(&self) -> String {
+        let [age, silence] =
+            [self.age_seconds, self.silent_seconds].map(Duration::from_secs).map(humantime::format_duration);
+        let project = self.project.as_ref().map(|project| format!(" {project}")).unwrap_or_default();
+        let tool = self.tool.as_ref().map(|tool| format!(" in {tool}")).unwrap_or_default();
+        format!("  {:.8}{project}: {age} old, {}{tool}, silent for {silence}", self.trace_id, self.agent_type)
+    }
 }
 
 pub fn run(arguments: &StatusArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
@@ -94,7 +134,10 @@ impl Status {
         for conversation in store.open_conversations()?.values() {
             self.open_runs += conversation.tree.open_runs().max(usize::from(conversation.is_waiting_for_time()));
             self.open_subagents += conversation.tree.open_subagents().count();
+            let activities = conversation.tree.activities(conversation.format.is_headless()).into_iter();
+            self.runs.extend(activities.map(|activity| RunStatus::new(activity, conversation.last_write, Time::now())));
         }
+        self.runs.sort_by_key(|run| Reverse(run.age_seconds));
         let (endpoint, output) = (store.backlog(ExporterKind::Endpoint)?, store.backlog(ExporterKind::Output)?);
         (self.outbox_spans, self.outbox_bytes) = (endpoint.0.max(output.0), endpoint.1 + output.1);
         self.outbox_alerts = store.backlog(ExporterKind::Webhook)?.0;
@@ -136,6 +179,11 @@ impl Status {
                 self.open_runs,
                 counted(self.open_subagents as u64, "subagent")
             ),
+        ]);
+        lines.extend(self.runs.iter().take(MAX_RUNS_LISTED).map(RunStatus::line));
+        let unlisted = self.runs.len().saturating_sub(MAX_RUNS_LISTED);
+        lines.extend((unlisted > 0).then(|| format!("  and {unlisted} more; --json lists them all")));
+        lines.extend([
             format!(
                 "outbox:       {} ({} bytes), {}",
                 counted(self.outbox_spans, "span"),

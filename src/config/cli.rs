@@ -275,9 +275,15 @@ pub struct Delivery {
     /// What the webhook takes
     #[arg(long, value_name = "FORMAT", default_value = "json", help_heading = "Alerts")]
     pub(super) alert_format: AlertFormat,
-    /// What raises an alert [default: all]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = "Alerts")]
-    pub(super) alert_on: Vec<AlertKind>,
+    /// What raises an alert [default: subagent-error,run-error,incomplete]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = alert_kinds(), help_heading = "Alerts")]
+    pub(super) alert_on: Vec<String>,
+    /// A run at work that writes nothing for this long has stalled
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "10m", help_heading = "Alerts")]
+    pub(super) stall_after: Duration,
+    /// An agent that repeats a failing call this many times is looping
+    #[arg(long, value_name = "N", default_value = "10", value_parser = clap::value_parser!(u32).range(2..), help_heading = "Alerts")]
+    pub(super) loop_after: u32,
 }
 
 #[derive(Debug, Args)]
@@ -322,6 +328,11 @@ pub enum Compression {
 pub enum SpanNames {
     Plain,
     Detailed,
+}
+
+fn alert_kinds() -> PossibleValuesParser {
+    let kinds = AlertKind::value_variants().iter().filter_map(ValueEnum::to_possible_value);
+    PossibleValuesParser::new(kinds.chain(["all".into()]))
 }
 
 fn run_prefix(text: &str) -> Result<String, &'static str> {

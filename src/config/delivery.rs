@@ -15,6 +15,7 @@ use reqwest::Url;
 use super::cli::{Common, Compression, Delivery, SpanNames};
 use super::standard::{DISABLED, off_switch, pairs};
 use super::{Environment, UsageError};
+use crate::engine::Thresholds;
 use crate::export::alert::{AlertKind, TraceUrl};
 use crate::export::otlp::{Endpoint, Envelope, Parent, Protocol};
 use crate::export::{Batcher, Destinations, Filter, Tls};
@@ -81,12 +82,17 @@ impl Delivery {
             detailed_names: common.span_names == SpanNames::Detailed,
             version: env!("CARGO_PKG_VERSION").to_owned(),
         };
-        let alert_on = match (&self.alert_webhook, &self.alert_on[..]) {
-            (None, _) => &[],
-            (Some(_), []) => AlertKind::value_variants(),
-            (Some(_), chosen) => chosen,
+        let alert_on = match &self.alert_on[..] {
+            _ if !self.has_webhook() => Vec::new(),
+            [] => AlertKind::DEFAULT.into(),
+            names if names.iter().any(|name| name == "all") => AlertKind::value_variants().into(),
+            names => names.iter().filter_map(|name| AlertKind::from_str(name, false).ok()).collect(),
         };
-        Ok(Batcher::new(envelope, TraceUrl(self.trace_url.clone()), alert_on.to_vec()))
+        Ok(Batcher::new(envelope, TraceUrl(self.trace_url.clone()), alert_on))
+    }
+
+    pub fn thresholds(&self) -> Thresholds {
+        Thresholds { stall_after: self.stall_after, loop_after: self.loop_after }
     }
 
     fn endpoint(&self, environment: &Environment) -> Result<Endpoint, UsageError> {

@@ -13,6 +13,7 @@ mod properties;
 mod router;
 mod slice;
 mod stats;
+mod stuck;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -26,12 +27,13 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 pub use slice::Progress;
 use slice::ReadSlice;
 pub use stats::{LineCounts, ReadStats};
+pub use stuck::Thresholds;
 
 use crate::agents::{Advice, Timeout};
 use crate::model::content::Policy;
 use crate::model::event::Event;
 use crate::model::price::Prices;
-use crate::model::span::Span;
+use crate::model::span::{Span, Stuck};
 use crate::model::time::Time;
 use crate::source::FileId;
 use crate::trace::Output;
@@ -41,6 +43,7 @@ pub struct FinishedSpans {
     pub spans: Vec<Span>,
     /// Spans of history, which are exported but not counted.
     pub history: Vec<Span>,
+    pub stuck: Vec<Stuck>,
     /// OTLP/JSON requests that were found in the input, each with its length in bytes.
     pub requests: Vec<(ExportTraceServiceRequest, usize)>,
 }
@@ -63,6 +66,7 @@ pub struct Engine {
     pub stats: ReadStats,
     /// No more input will come, so nothing is waited for.
     pub input_is_whole: bool,
+    stall_after: Option<Duration>,
     events: Vec<Event>,
     output: Output,
     advice: Vec<Advice>,

@@ -224,6 +224,7 @@ impl Engine {
                 _ => _ = self.claims.insert(run, conversation.owner),
             }
         }
+        self.output.stuck.drain(..).for_each(|stuck| self.finished.stuck.extend(conversation.own_stuck(stuck)));
         let finished = if conversation.history { &mut self.finished.history } else { &mut self.finished.spans };
         for span in self.output.spans.drain(..) {
             match conversation.copied_runs.iter().position(|run| *run == span.trace) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::ExportItem;
 use super::alert::{Alert, AlertKind, TraceUrl};
 use super::otlp::{Batch, Envelope};
-use crate::model::span::{Resource, Span};
+use crate::model::span::{Resource, Span, Stuck};
 
 /// Well under what receivers take, and small enough to be encoded within a processor's cache.
 /// A span that is larger goes alone.
@@ -57,6 +57,13 @@ impl Batcher {
         let new =
             || Batch::new(self.labelled.1.clone(), span.service.clone(), if is_full { MAX_BATCH_BYTES } else { 0 });
         self.open.get_or_insert_with(new).push(&span);
+    }
+
+    pub fn add_stuck(&mut self, stuck: &Stuck) {
+        let alert = Alert::of_stuck(stuck, &self.envelope.with(&stuck.agent.resource), &self.trace_url);
+        if self.alert_on.contains(&alert.kind) {
+            self.add_alert(alert);
+        }
     }
 
     pub fn add_alert(&mut self, alert: Alert) {

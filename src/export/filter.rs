@@ -110,15 +110,20 @@ fn narrow_messages(json: &str, policy: &Policy) -> Option<String> {
         parts.retain_mut(|part| match part["type"].as_str() {
             Some("reasoning") => policy.allows(Kind::Thinking),
             Some("tool_call") => {
-                let hides = !policy.allows(Kind::Prompts) && has_prompt(&part["arguments"].to_string());
-                if let Some(call) = part.as_object_mut().filter(|_| hides || !policy.allows(Kind::ToolInput)) {
-                    call.remove("arguments");
+                let Some(arguments) = part.as_object_mut().and_then(|call| call.remove("arguments")) else {
+                    return true;
+                };
+                let arguments =
+                    Some(arguments.to_string()).filter(|json| policy.allows(Kind::Prompts) || !has_prompt(json));
+                let allowed = arguments.and_then(|json| serde_json::from_str(policy.arguments(&json)?.as_str()).ok());
+                if let Some(allowed) = allowed {
+                    part["arguments"] = allowed;
                 }
                 true
             }
             _ => policy.allows(Kind::Text),
         });
-        !parts.is_empty()
+        parts.iter().any(|part| part.get("content").or(part.get("arguments")).is_some())
     });
     match () {
         _ if messages.is_empty() => None,

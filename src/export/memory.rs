@@ -107,9 +107,7 @@ impl SendQueue<MemoryOutbox> {
 
     /// Waits for delivery: until `deadline` if there is one, and else for as long as that is worth it.
     pub fn finish(&mut self, deadline: Option<Instant>) -> anyhow::Result<Vec<Receipt>> {
-        self.runtime.exporters.iter().filter_map(|exporter| exporter.webhook()).for_each(|webhook| {
-            webhook.hurry(deadline.is_some());
-        });
+        self.runtime.hurry(deadline.is_some());
         self.batcher.flush();
         self.send_ready()?;
         let waits = |queue: &mut Self, index: usize| match deadline {

@@ -18,6 +18,7 @@ mod reply;
 mod runtime;
 mod webhook;
 
+pub use alert::AlertFormat;
 pub use batcher::Batcher;
 pub use dead_letter::DeadLetterFile;
 pub use exporter::{Exporter, ExporterKind, Health};
@@ -28,4 +29,3 @@ pub use memory::{MemoryOutbox, Overflow, Receipt};
 pub use queue::{Outbox, QueuedBatch, SendQueue};
 pub use reply::FailureKind;
 pub use runtime::{Destinations, ExportRuntime};
-pub use webhook::AlertFormat;

@@ -13,8 +13,8 @@ use super::exporter::Transport;
 use super::item::Payload;
 use super::otlp::{Endpoint, FileWriter, GrpcClient, HttpClient, Protocol};
 use super::reply::Failure;
-use super::webhook::{AlertFormat, Webhook};
-use super::{DeadLetterFile, Exporter, ExporterKind, Filter, Health, Signal};
+use super::webhook::Webhook;
+use super::{AlertFormat, DeadLetterFile, Exporter, ExporterKind, Filter, Health, Signal};
 
 #[derive(Debug, Default)]
 pub struct Destinations {
@@ -65,6 +65,11 @@ impl ExportRuntime {
 
     pub fn exporter(&self, kind: ExporterKind) -> Option<&Exporter> {
         self.exporters.iter().map(Arc::as_ref).find(|exporter| exporter.kind == kind)
+    }
+
+    /// For when the process is about to end, by a deadline or not.
+    pub fn hurry(&self, has_deadline: bool) {
+        self.exporters.iter().filter_map(|exporter| exporter.webhook()).for_each(|webhook| webhook.hurry(has_deadline));
     }
 
     /// Of the signal's first exporter, so of the endpoint if there is also an output file.

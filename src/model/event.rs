@@ -111,6 +111,13 @@ pub enum Event {
     /// The input has moved on from the agent's reply. Sends the current model call if that has a finish reason and
     /// an output count. This is for formats that put the finish reason on each line of a reply.
     ReplyWritten { agent: NodeId },
+    /// A hash of a call's arguments, by which a loop is found even if they are not exported. Emit it before them.
+    Fingerprinted { call: NodeId, hash: u64 },
+    /// Whether a call may be waiting for a person, so that silence is no stall. On a run, it holds for the calls that
+    /// say nothing else. Without it, they may be unless the format is headless.
+    MayAskPerson { node: NodeId, may_ask: bool },
+    /// The agent has ended its turn, whatever it has left open. Its silence is no stall until its next prompt or reply.
+    Idle { agent: NodeId },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,28 @@ pub struct Span {
     /// A batch stores it once for all its spans.
     #[serde(skip)]
     pub resource: Resource,
+    /// What only an alert says of an agent: its run's project and branch, and its last or current tool call.
+    #[serde(skip)]
+    pub context: Attributes,
+}
+
+/// `gen_ai.tool.name`, as it stands in [`Span::context`].
+pub const TOOL_NAME: Attribute = Attribute::DeniedTool;
+
+/// An agent that is getting nowhere. Its run stays open.
+#[derive(Debug)]
+pub struct Stuck {
+    pub kind: StuckKind,
+    /// Its span so far, without events.
+    pub agent: Span,
+    /// Tells this time from the other times that the agent is stuck.
+    pub episode: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum StuckKind {
+    Stalled { silence: Duration },
+    Looping { times: u32 },
 }
 
 impl Span {

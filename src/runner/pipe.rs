@@ -130,6 +130,9 @@ impl Runner {
                 }
             }
             Some(Err(RecvTimeoutError::Timeout)) => {
+                for key in self.engine.maybe_stalled(now).into_iter().filter(|_| pipe.origin.live) {
+                    self.engine.judge_silence(key);
+                }
                 // The writer is alive for as long as the pipe is open, so no run in it is ever given up.
                 for key in self.engine.due(now) {
                     let timeout =

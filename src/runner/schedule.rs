@@ -112,14 +112,15 @@ impl Runner {
         self.end_deleted_pods(now);
         let mut has_more = false;
         for key in self.engine.due(now) {
-            // A write that no notification told of is no silence.
-            if let Some(main) = self.engine.conversations.get(key).and_then(|conversation| conversation.file) {
-                for file in self.engine.families.children(main).chain([main]).collect::<Vec<FileId>>() {
-                    self.files.check(file);
-                }
-            }
-            self.take_changes(now);
+            self.check_files(key, now);
             has_more |= self.end_if_silent(key, now) == Progress::Unfinished;
+        }
+        for key in self.engine.maybe_stalled(now) {
+            self.check_files(key, now);
+            if self.is_read(key) {
+                self.expect_commit();
+                self.engine.judge_silence(key);
+            }
         }
         if let Some(family) = self.silent_orphans(now).filter(|_| !self.has_unread()) {
             self.with_files(None, now, |engine, io| engine.expire_orphans(io, family));
@@ -150,13 +151,26 @@ impl Runner {
         self.engine.families.orphans().find(|(_, written)| *written + timeout <= now).map(|(family, _)| family)
     }
 
+    /// A write that no notification told of is no silence.
+    fn check_files(&mut self, key: Key, now: Time) {
+        if let Some(main) = self.engine.conversations.get(key).and_then(|conversation| conversation.file) {
+            for file in self.engine.families.children(main).chain([main]).collect::<Vec<FileId>>() {
+                self.files.check(file);
+            }
+        }
+        self.take_changes(now);
+    }
+
     /// Silence counts only once all of a conversation's files are read to their end.
-    fn end_if_silent(&mut self, key: Key, now: Time) -> Progress {
-        let is_read = self.engine.conversations.get(key).is_some_and(|conversation| {
+    fn is_read(&self, key: Key) -> bool {
+        self.engine.conversations.get(key).is_some_and(|conversation| {
             !conversation.file.is_some_and(|main| self.engine.families.is_waiting(main))
                 && !self.files.queue.has_group(conversation.group)
-        });
-        let timeout = self.engine.conversations.timeout_at(key, now).filter(|_| is_read);
+        })
+    }
+
+    fn end_if_silent(&mut self, key: Key, now: Time) -> Progress {
+        let timeout = self.engine.conversations.timeout_at(key, now).filter(|_| self.is_read(key));
         timeout.map_or(Progress::Finished, |timeout| self.expire(key, timeout, now))
     }
 

@@ -84,6 +84,7 @@ impl Tree {
             self.touch(id, self.start_of(node), true);
         }
         self.end_chats(id, out);
+        let context = self.context_of(id);
         let (mut attributes, events) = self.gather(id);
         let mut node = self.nodes.remove(&id)?;
         node.end = node.end.max(node.start + MIN_SPAN_LENGTH);
@@ -118,6 +119,7 @@ impl Tree {
                 (SpanKind::Agent, agent.link, agent.sole)
             }
         };
+        self.note_call(&node, &ending, out);
         self.remember(&node, own);
 
         let call_id =
@@ -149,6 +151,7 @@ impl Tree {
             call_id,
             link,
             resource: None,
+            context,
         });
         node.parent
     }

@@ -6,6 +6,7 @@ mod close;
 mod contents;
 mod id;
 mod node;
+mod progress;
 #[cfg(test)]
 mod properties;
 #[cfg(test)]
@@ -19,13 +20,14 @@ use serde::{Deserialize, Serialize};
 
 pub use contents::{Contents, Item};
 use node::{Agent, Node, Role, Run, SentChat, Sum};
+pub use progress::Activity;
 pub use timeline::{Moment, Stamp, TimeSource, Timeline};
 
 use crate::model::attribute::{Attribute, Attributes, Name, Value};
 use crate::model::content::Part;
 use crate::model::event::{Ending, Event, MAX_DEPTH, NodeId};
 use crate::model::price::Prices;
-use crate::model::span::{EventName, Span, SpanEvent, SpanKind, SpanRef};
+use crate::model::span::{EventName, Span, SpanEvent, SpanKind, SpanRef, Stuck};
 use crate::model::table::{Queue, Table, Tables};
 use crate::model::time::Time;
 
@@ -37,6 +39,9 @@ const MIN_SPAN_LENGTH: Duration = Duration::from_micros(1);
 #[derive(Debug, Default)]
 pub struct Output {
     pub spans: Vec<Span>,
+    pub stuck: Vec<Stuck>,
+    /// How many rounds of the same calls make a loop, or 0 to look for none.
+    pub loop_after: u32,
     /// The trace ids of runs that began.
     pub started: Vec<u128>,
     /// A subagent past [`MAX_DEPTH`] was left out, with all under it.
@@ -65,6 +70,8 @@ pub struct Tree {
     #[serde(default)]
     last_run_chats: Vec<SentChat>,
     ended_subagents: Queue<(Name, SpanRef)>,
+    #[serde(default)]
+    is_silence_judged: bool,
     #[serde(skip)]
     pub contents: Contents,
 }
@@ -82,6 +89,7 @@ impl Tree {
             last_root: None,
             last_run_chats: Vec::new(),
             ended_subagents: Queue::default(),
+            is_silence_judged: false,
             contents: Contents::default(),
         }
     }
@@ -103,6 +111,7 @@ impl Tree {
     pub fn apply(&mut self, moment: Moment, event: Event, out: &mut Output) {
         self.restore_edges();
         let time = moment.time;
+        self.note_event(&event);
         match event {
             Event::RunStarted { agent, name, seed, mid_run } => self.start_run(agent, name, seed, mid_run, moment, out),
             Event::CallStarted { call, agent, tool, id } => self.start_call(call, agent, tool, id, None, time),
@@ -150,7 +159,11 @@ impl Tree {
                     run.stated_cost = cost.map(|cost| cost + run.stated_cost.unwrap_or(0.0)).or(run.stated_cost);
                 }
             }
-            Event::At(_) | Event::Lasted { .. } => {}
+            Event::At(_)
+            | Event::Lasted { .. }
+            | Event::Fingerprinted { .. }
+            | Event::MayAskPerson { .. }
+            | Event::Idle { .. } => {}
         }
     }
 
@@ -343,5 +356,7 @@ fn new_node(run: NodeId, parent: Option<NodeId>, span_id: u64, subject: Name, ro
         children: 0,
         usage: Sum::ZERO,
         role,
+        arguments_hash: 0,
+        may_ask_person: None,
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::progress::Repeats;
 use super::{SpanRef, TimeSource};
 use crate::model::attribute::{Attributes, Name};
 use crate::model::content::Text;
@@ -39,6 +40,11 @@ pub struct Node {
     pub children: u64,
     pub usage: Sum,
     pub role: Role,
+    /// Of a call, or 0 if it is not known.
+    #[serde(default)]
+    pub arguments_hash: u64,
+    #[serde(default)]
+    pub may_ask_person: Option<bool>,
 }
 
 impl Node {
@@ -100,6 +106,9 @@ pub struct Agent {
     pub held_events: usize,
     pub held_bytes: usize,
     pub continuations: u64,
+    pub last_tool: Option<Name>,
+    pub repeats: Repeats,
+    pub is_idle: bool,
 }
 
 /// An open model call.

@@ -12,6 +12,10 @@ use crate::support::{self, run, wait_until};
 const TRACE_URL: [&str; 2] = ["--trace-url", "http://jaeger.test/trace/{trace_id}?uiFind={span_id}"];
 const CAUSE: &str = "API Error: 400 The request could not be processed: malformed content block.";
 
+fn time_of(span: &support::spans::Span) -> String {
+    format!("{:.0}", jiff::Timestamp::from_nanosecond(span.end.into()).unwrap())
+}
+
 /// The alert for one failed subagent.
 fn alert_for(kind: &str, description: &str, cause: &str, flags: &[&str]) -> Value {
     let site = Site::new();
@@ -46,6 +50,7 @@ fn an_alert_names_the_failure_its_span_and_its_job() {
         "span_id": span.id,
         "trace_url": link,
         "resource": { "service.name": "claude-code", "k8s.job.name": "nightly", "team": "shop" },
+        "time": time_of(&span), "project": "demo", "branch": null, "tool": "Read", "reason": "unknown",
     });
     assert_eq!(site.alerts(), [expected]);
     assert_eq!(site.webhook.received()[0].path, format!("/hooks/{SECRET}?key={SECRET}"));
@@ -97,20 +102,25 @@ fn the_alertmanager_format_goes_to_its_api() {
 
     let span = site.backend_span("invoke_agent general-purpose");
     let link = format!("http://jaeger.test/trace/{}?uiFind={}", span.trace, span.id);
+    let ends = site.alerts()[0][0]["endsAt"].clone();
+    let lasts = jiff::Timestamp::now().duration_until(ends.as_str().unwrap().parse().unwrap());
+    assert!((3000..=3600).contains(&lasts.as_secs()), "{ends}");
     let expected = json!([{
         "labels": {
             "alertname": "TailspanSubagentFailed", "kind": "subagent-error", "severity": "warning",
             "id": format!("{}-{}", span.trace, span.id),
             "agent_type": "general-purpose", "outcome": "error", "error_type": "api_error",
-            "service_name": "claude-code", "k8s_job_name": "nightly", "_1st": "x",
+            "service_name": "claude-code", "k8s_job_name": "nightly", "_1st": "x", "project": "demo", "reason": "unknown",
         },
         "annotations": {
             "summary": format!("Subagent general-purpose failed in nightly (Check refund totals): {CAUSE} {link}"),
             "description": "Check refund totals", "error": CAUSE,
             "trace_id": span.trace, "span_id": span.id, "trace_url": link,
             "conversation_id": "ba9251be-7410-4f6f-88a8-556f2be11298", "tool_call_id": "toolu_016p0BE6G9iGbovCeriy4EFV",
+            "time": time_of(&span), "tool": "Read",
         },
         "generatorURL": link,
+        "endsAt": ends,
     }]);
     assert_eq!(site.alerts(), [expected]);
     assert_eq!(site.webhook.received()[0].path, "/prefix/api/v2/alerts");

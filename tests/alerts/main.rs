@@ -8,5 +8,7 @@ mod delivery;
 mod metrics;
 mod probes;
 mod push;
+mod services;
 mod site;
+mod stuck;
 mod truth;

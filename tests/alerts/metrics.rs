@@ -271,3 +271,19 @@ fn a_failure_while_the_daemon_was_down_is_news() {
     daemon.stop();
     assert_eq!(kinds(&site.alerts()), ["run-error"]);
 }
+
+#[test]
+fn cost_is_counted_as_it_is_estimated_on_spans() {
+    let site = Site::new();
+    let daemon = site.watch(&["--prices", "own.input=2", "--prices", "own.output=10"]);
+    let usage = json!({ "input_tokens": 500_000, "output_tokens": 50_000 });
+    let text = json!({ "type": "text", "text": "Done." });
+    let reply = json!({ "id": "m", "model": "own", "content": [text], "stop_reason": "end_turn", "usage": usage });
+    for (kind, message) in [("user", json!({ "content": "Go." })), ("assistant", reply)] {
+        let time = "2026-01-02T12:00:00Z";
+        let line = json!({ "type": kind, "sessionId": "s", "uuid": kind, "timestamp": time, "message": message });
+        site.append("s", format!("{line}\n"));
+    }
+    wait_until("the cost is counted", || !daemon.family("estimated_cost").is_empty());
+    assert_eq!(daemon.metrics()[r#"estimated_cost_usd_total{model="own"}"#], 1.5);
+}

@@ -258,8 +258,13 @@ fn a_narrower_content_holds_for_what_was_saved() {
         rig.answer(200);
         rig.scratch.append(LOG, &lines[last_line..]);
         rig.watch(&[&narrower[..], &["--close-on-exit"]].concat()).stop();
-        let expected = spans::by_id(support::export(&input, &narrower[1..]));
-        let received = spans::by_id(rig.receiver.spans());
+        let [expected, received] = [support::export(&input, &narrower[1..]), rig.receiver.spans()].map(|mut spans| {
+            // The keys of a message that lost a part are in another order.
+            for messages in spans.iter_mut().filter_map(|span| span.attributes.get_mut("gen_ai.output.messages")) {
+                *messages = serde_json::from_str(messages.as_str().unwrap()).unwrap();
+            }
+            spans::by_id(spans)
+        });
         assert_eq!(received.len(), expected.len());
         received.values().zip(expected.values()).for_each(|(span, expected)| assert_eq!(span, expected, "{content}"));
     }

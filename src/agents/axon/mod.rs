@@ -124,6 +124,7 @@ fn say(agent: NodeId, voice: Voice, words: &str, out: &mut Emitter) {
 }
 
 fn describe_command(call: NodeId, code: &str, out: &mut Emitter) {
+    out.fingerprint(call, code);
     out.describe(call, Attribute::Summary, out.policy.summary(Kind::ToolInput, code));
     out.describe(call, Attribute::Arguments, out.policy.arguments(&serde_json::json!({ "code": code }).to_string()));
 }

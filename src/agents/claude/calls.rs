@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::attendance::asks_person;
 use super::index::{Key, Keyed};
 use super::line::{Block, Line, text_of};
 use super::session::Session;
@@ -207,6 +208,15 @@ impl Session {
         let input = decode::<Fields<Input>>(block.input);
         let absent = Input::default();
         let input = input.get().unwrap_or(&absent);
+        // A command's description is worded anew each time.
+        if let Some(arguments) =
+            input.command.get().filter(|_| &*call.tool == "Bash").or(block.input.map(RawValue::get))
+        {
+            out.fingerprint(call.node, arguments);
+        }
+        if asks_person(&call.tool) {
+            out.emit(Event::MayAskPerson { node: call.node, may_ask: true });
+        }
         let prompt = input.prompt.get().or(input.message.get()).filter(|_| call.may_delegate());
         if let Some(prompt) = prompt {
             let description = input.description.get().or(input.summary.get()).unwrap_or_default();

@@ -70,6 +70,7 @@ object! {
         original_model: Str<'a> = "original_model" | "originalModel",
         fallback_model: Str<'a> = "fallback_model" | "fallbackModel",
         rate_limit_info: Object<RateLimit<'a>> = "rate_limit_info",
+        request: Object<ControlRequest<'a>> = "request",
         mcp_servers: Lenient<Vec<Object<McpServer<'a>>>> = "mcp_servers",
 
         is_error: Flag = "is_error",
@@ -92,6 +93,9 @@ object! {
         is_compact_summary: Flag = "isCompactSummary",
         tool_denial_kind: Str<'a> = "toolDenialKind",
         progress_call: Str<'a> = "parentToolUseID",
+        entrypoint: Str<'a> = "entrypoint",
+        permission_mode: Str<'a> = "permissionMode",
+        started_call: Str<'a> = "toolUseId",
         git_branch: Str<'a> = "gitBranch",
         version: Str<'a> = "version",
         operation: Str<'a> = "operation",
@@ -335,4 +339,11 @@ pub struct Progress<'a> {
     pub kind: Str<'a>,
     pub agent_id: Str<'a>,
     pub message: Option<&'a RawValue>,
+}
+
+#[derive(Debug, Default, serde::Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct ControlRequest<'a> {
+    pub subtype: Str<'a>,
+    pub tool_use_id: Str<'a>,
 }

@@ -1,5 +1,6 @@
 //! Claude Code. Its stream and its transcripts share their messages, so both readers drive one [`session::Session`].
 
+mod attendance;
 mod background;
 mod calls;
 mod forwarding;

@@ -70,6 +70,7 @@ impl StreamReader {
             ("user", _) => return self.user(at, out),
             ("stream_event", _) => return line.event.get().is_some_and(|event| self.partial(at, event, out)),
             ("result", _) => self.result(at, out),
+            ("control_request", _) => return super::attendance::permission_request(line, &self.session, out),
             ("tool_progress", _) => {
                 let retry = decode::<Fields<Line>>(line.subagent_retry);
                 let Some(retry) = retry.get() else { return false };

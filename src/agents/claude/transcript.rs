@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::attendance::Attendance;
 use super::calls::Returned;
 use super::index::Key;
 use super::line::{Attachment, Line, text_of};
@@ -27,6 +28,7 @@ pub struct TranscriptReader {
     /// The latest time of a message in the main file.
     pub(super) horizon: Time,
     pub(super) command: Option<Prompt>,
+    attendance: Attendance,
     /// The subagents' files whose next line has been put off, by id. A restart offers those lines again.
     #[serde(skip)]
     pub(super) unlinked: BTreeMap<Name, ChildInfo>,
@@ -56,6 +58,9 @@ impl Reader for TranscriptReader {
 
     fn handle_line(&mut self, line: &Self::Line<'_>, context: &Context, out: &mut Emitter) -> Step {
         if let Some(id) = context.child {
+            if line.kind.text() == "call-started" {
+                self.attendance.note(line, &self.session, out);
+            }
             return self.child_line(id, line, context, out);
         }
         if line.is_sidechain.is_set() {
@@ -63,6 +68,7 @@ impl Reader for TranscriptReader {
             return inline.map_or(Step::Ignored, |agent| self.inline_line(agent, line, context, out));
         }
         let step = self.main_line(line, context, out);
+        self.attendance.note(line, &self.session, out);
         if step == Step::Used && line.message().is_some() {
             self.horizon = self.horizon.max(line.time().unwrap_or_default());
         }

@@ -10,6 +10,7 @@ use crate::export::alert::AlertKind;
 use crate::export::{SendQueue, Signal};
 use crate::log::{Throttle, counted};
 use crate::metrics::{Metrics, Readings};
+use crate::model::span::{Span, StuckKind};
 use crate::model::time::Time;
 use crate::runner::{Flow, Next, Runner};
 use crate::store::Outgoing;
@@ -91,17 +92,21 @@ impl Daemon {
         for span in finished.history {
             self.queue.batcher.add(span, false);
         }
+        for stuck in &finished.stuck {
+            if let Some(metrics) = &mut self.metrics {
+                metrics.count_stuck(stuck, now);
+            }
+            let what =
+                if matches!(stuck.kind, StuckKind::Stalled { .. }) { "run has stalled" } else { "agent is looping" };
+            tracing::info!("{what}: {}", self.place(&stuck.agent));
+            self.queue.batcher.add_stuck(stuck);
+        }
         for span in finished.spans {
             if let Some(metrics) = &mut self.metrics {
                 metrics.count(&span, now);
             }
             if span.is_root() || AlertKind::of(&span).is_some() {
-                let place = self
-                    .queue
-                    .batcher
-                    .trace_url
-                    .link(span.trace, span.id)
-                    .unwrap_or_else(|| format!("trace {:032x}", span.trace));
+                let place = self.place(&span);
                 let (what, why) = (
                     if span.is_root() { "run" } else { "subagent" },
                     span.ending.error_type().map(|kind| format!(" ({kind})")),
@@ -114,6 +119,11 @@ impl Daemon {
             }
             self.queue.batcher.add(span, true);
         }
+    }
+
+    /// Where to find a span.
+    fn place(&self, span: &Span) -> String {
+        self.queue.batcher.trace_url.link(span.trace, span.id).unwrap_or_else(|| format!("trace {:032x}", span.trace))
     }
 
     fn save(&mut self, runner: &mut Runner) -> anyhow::Result<()> {
@@ -208,6 +218,7 @@ impl Daemon {
             let has_more = flow == Flow::Busy || was_paused && (closing || runner.has_unread());
             Ok(if has_more && within(0.75) { self.next() } else { Next::Stop })
         })?;
+        self.queue.runtime.hurry(false);
         runner.run(Next::Pause(Duration::ZERO), |runner, _| {
             runner.expect_commit();
             self.after_round(runner)?;

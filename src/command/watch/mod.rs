@@ -82,6 +82,7 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
         options.since = options.since.min(first_start);
     }
     let mut runner = Runner::new(roots, options, store)?;
+    runner.engine.report_stuck_runs(delivery.thresholds());
     let stopping = watch_signals(signals, runner.waker());
     let mut queue = SendQueue::open(runtime, batcher, &runner.store, runner.waker())?;
     queue.outbox.notes.push((CONTENT, ever_allowed.to_string()));
