@@ -24,14 +24,14 @@ const STALLED_AFTER: Duration = Duration::from_secs(60);
 
 /// The daemon's loop shows here that it is turning.
 #[derive(Debug)]
-pub struct Pulse {
+pub struct Heartbeat {
     born: Instant,
     /// Milliseconds after `born`, plus one; zero before the first beat.
     last_beat: AtomicU64,
     can_save: AtomicBool,
 }
 
-impl Pulse {
+impl Heartbeat {
     pub fn new() -> Self {
         Self { born: Instant::now(), last_beat: AtomicU64::new(0), can_save: AtomicBool::new(true) }
     }
@@ -54,7 +54,7 @@ impl Pulse {
     }
 }
 
-pub async fn serve(listener: TcpListener, registry: Arc<Registry>, pulse: Arc<Pulse>) {
+pub async fn serve(listener: TcpListener, registry: Arc<Registry>, heartbeat: Arc<Heartbeat>) {
     let mut connections: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -65,10 +65,10 @@ pub async fn serve(listener: TcpListener, registry: Arc<Registry>, pulse: Arc<Pu
         if connections.len() == MAX_CONNECTIONS {
             connections.pop_front().inspect(JoinHandle::abort);
         }
-        let (registry, pulse) = (registry.clone(), pulse.clone());
+        let (registry, heartbeat) = (registry.clone(), heartbeat.clone());
         connections.push_back(tokio::spawn(async move {
             let service = service_fn(|request: http::Request<_>| {
-                std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), &registry, &pulse)))
+                std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), &registry, &heartbeat)))
             });
             let connection = http1::Builder::new()
                 .keep_alive(false)
@@ -81,15 +81,15 @@ pub async fn serve(listener: TcpListener, registry: Arc<Registry>, pulse: Arc<Pu
     }
 }
 
-fn respond(path: &str, registry: &Registry, pulse: &Pulse) -> Response<String> {
+fn respond(path: &str, registry: &Registry, heartbeat: &Heartbeat) -> Response<String> {
     let mut metrics = String::new();
     let (status, body) = match path {
         "/metrics" if prometheus_text::encode(&mut metrics, registry).is_ok() => (StatusCode::OK, &*metrics),
-        "/healthz" if pulse.is_alive() => (StatusCode::OK, "ok\n"),
-        "/readyz" if !pulse.can_save.load(Ordering::Relaxed) => {
+        "/healthz" if heartbeat.is_alive() => (StatusCode::OK, "ok\n"),
+        "/readyz" if !heartbeat.can_save.load(Ordering::Relaxed) => {
             (StatusCode::SERVICE_UNAVAILABLE, "not ok: the state cannot be saved, so reading is paused\n")
         }
-        "/readyz" if pulse.has_started() => (StatusCode::OK, "ok\n"),
+        "/readyz" if heartbeat.has_started() => (StatusCode::OK, "ok\n"),
         "/metrics" | "/healthz" | "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "not ok\n"),
         _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n"),
     };

@@ -12,6 +12,7 @@ use crate::forest::{assert_says, only};
 use crate::process;
 use crate::script::*;
 use crate::servers::{Certificates, ClosedPort, Grpc};
+use crate::support::daemon::Daemon;
 use crate::support::receiver::{Answer, Receiver};
 use crate::support::spans::{self, Span};
 use crate::support::{self, Outcome, Scratch, run};
@@ -294,4 +295,16 @@ fn the_standard_limit_on_the_length_of_values_holds() {
     let mut command = scratch.tailspan(["export", "run.jsonl", "--content=all", "--endpoint", &receiver.url()]);
     run(command.env("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "40")).expect_code(0);
     assert_eq!(only(receiver.received()).json().to_string().matches('é').count(), 40);
+}
+
+#[test]
+fn metrics_are_pushed_over_grpc() {
+    let (scratch, server) = (Scratch::new(), Grpc::start(Vec::new()));
+    let flags = ["--otlp-metrics", "--protocol=grpc", "--header=x-team=shop", "--endpoint", &server.url()];
+    Daemon::start(scratch.tailspan(["watch", "logs", "--state-dir", "state"]).args(flags)).stop();
+    let (metadata, request) = only(server.pushes.lock().unwrap().clone());
+    assert_eq!(metadata.get("x-team").unwrap(), "shop");
+    assert!(
+        request.resource_metrics[0].scope_metrics[0].metrics.iter().any(|metric| metric.name == "tailspan_runs_total")
+    );
 }

@@ -3,6 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
+use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_server::{
+    MetricsService, MetricsServiceServer,
+};
+use opentelemetry_proto::tonic::collector::metrics::v1::{ExportMetricsServiceRequest, ExportMetricsServiceResponse};
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{TraceService, TraceServiceServer};
 use opentelemetry_proto::tonic::collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -89,6 +93,7 @@ pub struct Grpc {
     pub address: SocketAddr,
     answers: Arc<Mutex<std::vec::IntoIter<GrpcAnswer>>>,
     received: Arc<Mutex<Vec<(MetadataMap, ExportTraceServiceRequest)>>>,
+    pub pushes: Arc<Mutex<Vec<(MetadataMap, ExportMetricsServiceRequest)>>>,
 }
 
 impl Grpc {
@@ -101,9 +106,10 @@ impl Grpc {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let answers = Arc::new(Mutex::new(answers.into_iter()));
-        let grpc = Self { address: listener.local_addr().unwrap(), answers, received: Arc::default() };
+        let grpc =
+            Self { address: listener.local_addr().unwrap(), answers, received: Arc::default(), pushes: Arc::default() };
         let service = TraceServiceServer::new(grpc.clone()).accept_compressed(tonic::codec::CompressionEncoding::Gzip);
-        let router = server.add_service(service);
+        let router = server.add_service(service).add_service(MetricsServiceServer::new(grpc.clone()));
         std::thread::spawn(move || runtime.block_on(router.serve_with_incoming(TcpIncoming::from(listener))));
         grpc
     }
@@ -133,5 +139,17 @@ impl TraceService for Grpc {
         let (metadata, _, request) = request.into_parts();
         self.received.lock().unwrap().push((metadata, request));
         Ok(Response::new(response))
+    }
+}
+
+#[tonic::async_trait]
+impl MetricsService for Grpc {
+    async fn export(
+        &self,
+        request: Request<ExportMetricsServiceRequest>,
+    ) -> Result<Response<ExportMetricsServiceResponse>, Status> {
+        let (metadata, _, request) = request.into_parts();
+        self.pushes.lock().unwrap().push((metadata, request));
+        Ok(Response::new(Default::default()))
     }
 }

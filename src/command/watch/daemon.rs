@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::engine::FinishedSpans;
-use crate::export::admin::Pulse;
+use crate::export::admin::Heartbeat;
 use crate::export::alert::AlertKind;
 use crate::export::{SendQueue, Signal};
 use crate::log::{Throttle, counted};
@@ -26,7 +26,7 @@ const COMPACT_AFTER: Duration = Duration::from_secs(2);
 pub struct Daemon {
     queue: SendQueue<Outgoing>,
     metrics: Option<Metrics>,
-    pulse: Arc<Pulse>,
+    heartbeat: Arc<Heartbeat>,
     /// In bytes.
     outbox_limit: u64,
     /// While either of these holds, reading pauses: the files are the buffer.
@@ -40,11 +40,16 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn new(queue: SendQueue<Outgoing>, metrics: Option<Metrics>, pulse: Arc<Pulse>, outbox_limit: u64) -> Self {
+    pub fn new(
+        queue: SendQueue<Outgoing>,
+        metrics: Option<Metrics>,
+        heartbeat: Arc<Heartbeat>,
+        outbox_limit: u64,
+    ) -> Self {
         Self {
             queue,
             metrics,
-            pulse,
+            heartbeat,
             outbox_limit,
             disk_failing: false,
             outbox_full: false,
@@ -84,7 +89,7 @@ impl Daemon {
         self.collect(runner.take_finished(), now);
         self.save(runner)?;
         self.take_readings(runner, now);
-        self.pulse.beat();
+        self.heartbeat.beat();
         Ok(())
     }
 
@@ -145,7 +150,7 @@ impl Daemon {
                 self.make_room(runner);
             }
         }
-        self.pulse.set_can_save(!self.disk_failing);
+        self.heartbeat.set_can_save(!self.disk_failing);
         // What has been read must fit into one commit, also on a small disk.
         runner.round_bytes = (runner.store.free_bytes() / 16).clamp(1, COMMIT_BYTES);
         let was_full = self.outbox_full;

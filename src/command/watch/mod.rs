@@ -14,7 +14,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::config::{Environment, Input, UsageError, WatchArgs};
-use crate::export::admin::{self, Pulse};
+use crate::export::admin::{self, Heartbeat};
 use crate::export::otlp::meter_provider;
 use crate::export::{DeadLetterFile, ExportRuntime, SendQueue};
 use crate::metrics::Metrics;
@@ -65,7 +65,7 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
             );
         }
     }
-    let pulse = Arc::new(Pulse::new());
+    let heartbeat = Arc::new(Heartbeat::new());
     let mut provider = None;
     if arguments.otlp_metrics && !delivery.is_disabled(environment) {
         let endpoint = delivery.metrics_endpoint(environment)?;
@@ -74,7 +74,7 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
     }
     let metrics = (arguments.listen.is_some() || provider.is_some()).then(|| Metrics::new(provider));
     if let Some((address, metrics)) = arguments.listen.zip(metrics.as_ref()) {
-        listen(address, metrics, &runtime, &pulse)?;
+        listen(address, metrics, &runtime, &heartbeat)?;
     }
     let first_start = store.note(FIRST_START)?.and_then(|time| Time::parse(&time));
     if let Some(first_start) = first_start {
@@ -94,7 +94,7 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
         runner.mark_history(now);
         queue.outbox.notes.push((FIRST_START, now.timestamp().to_string()));
     }
-    let mut daemon = Daemon::new(queue, metrics, pulse, outbox_limit);
+    let mut daemon = Daemon::new(queue, metrics, heartbeat, outbox_limit);
     daemon.run_until(&mut runner, &stopping)?;
     daemon.stop(&mut runner, arguments.shutdown_timeout, arguments.close_on_exit)?;
     Ok(ExitCode::SUCCESS)
@@ -134,12 +134,12 @@ fn listen(
     address: std::net::SocketAddr,
     metrics: &Metrics,
     runtime: &ExportRuntime,
-    pulse: &Arc<Pulse>,
+    heartbeat: &Arc<Heartbeat>,
 ) -> anyhow::Result<()> {
     let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     listener.set_nonblocking(true)?;
     tracing::info!("serving /metrics, /healthz and /readyz on http://{}", listener.local_addr()?);
     let _within = runtime.handle.enter();
-    runtime.handle.spawn(admin::serve(listener.try_into()?, metrics.registry.clone(), pulse.clone()));
+    runtime.handle.spawn(admin::serve(listener.try_into()?, metrics.registry.clone(), heartbeat.clone()));
     Ok(())
 }
