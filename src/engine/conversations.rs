@@ -63,6 +63,14 @@ impl Conversations {
         self.unsaved.insert(key);
     }
 
+    /// Forgets a conversation's open runs, without a span.
+    pub fn discard(&mut self, key: Key) {
+        if let Some(conversation) = self.get_mut(key) {
+            *conversation = Conversation::new(conversation.format, conversation.id.clone());
+        }
+        self.reindex();
+    }
+
     pub fn get(&self, key: Key) -> Option<&Conversation> {
         self.all.get(&key).map(|slot| &slot.conversation)
     }

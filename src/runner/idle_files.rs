@@ -71,11 +71,16 @@ impl Runner {
     /// Takes up the files in the store, except the children that no open conversation needs.
     pub(super) fn restore_files(&mut self) -> anyhow::Result<()> {
         let mut by_main: BTreeMap<u64, Vec<FileId>> = BTreeMap::new();
+        let mistaken = self.find_mistaken_files()?;
         let last = self.store.each_file(|id, file| match main_of(&file, &self.roots) {
+            _ if mistaken.contains(&id) => {}
             Some(main) => by_main.entry(path_hash(&main)).or_default().push(id),
             None => self.files.restore(id, file, &self.roots),
         })?;
         last.into_iter().for_each(|id| self.files.reserve_id(id));
+        for id in mistaken {
+            self.read_anew(id, self.store.file(id)?);
+        }
         for (main, stored) in by_main {
             match self.files.at_path_hash(main) {
                 Some(main) => self.idle_files.folders.entry(main).or_default().stored = stored,

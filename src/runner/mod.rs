@@ -8,6 +8,7 @@ mod labels;
 mod pipe;
 mod placement;
 mod read_ahead;
+mod redetect;
 mod save;
 mod scan;
 mod schedule;

@@ -158,6 +158,20 @@ impl TrackedFile {
         }
     }
 
+    /// As it was before its first read, except that what was read is history.
+    pub fn unread_again(self) -> Self {
+        Self {
+            group: rotation_group_of(&self.path),
+            began: None,
+            role: Role::default(),
+            position: Position::default(),
+            decoder: DecoderState::default(),
+            membership: None,
+            history_until: self.history_until.max(self.position.offset),
+            ..self
+        }
+    }
+
     /// Whether anything differs from when it was last looked at.
     pub fn refresh(&mut self, metadata: &Metadata) -> bool {
         let modified = metadata.modified().map(Time::from).unwrap_or_default();

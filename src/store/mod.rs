@@ -118,6 +118,10 @@ impl Store {
         self.unless_damaged(Row::File(id.0.into()), serde_json::from_slice(state).map_err(anyhow::Error::from))
     }
 
+    pub fn set_note(&self, name: &str, value: &str) -> rusqlite::Result<()> {
+        self.connection.execute("REPLACE INTO notes VALUES (?, ?)", [name, value]).map(drop)
+    }
+
     pub fn note(&self, name: &str) -> anyhow::Result<Option<String>> {
         Ok(self.connection.query_row("SELECT value FROM notes WHERE name = ?", [name], |row| row.get(0)).optional()?)
     }
