@@ -34,6 +34,12 @@ impl<'a> Marks<'a> {
         self.raw(key).and_then(|raw| Self::parse(raw.get()).ok()).unwrap_or_default()
     }
 
+    /// Whether the keys are all there, in this order and with other values than null.
+    pub fn has_in_order(&self, keys: &[&'a str]) -> bool {
+        let place = |key: &&'a str| self.raw(key).map(|raw| raw.get().as_ptr());
+        keys.iter().all(|key| self.has(key)) && keys.iter().map(place).is_sorted()
+    }
+
     fn raw(&self, key: &'a str) -> Option<&'a RawValue> {
         *self.0.get(&Key(key.into()))?
     }

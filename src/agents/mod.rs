@@ -6,13 +6,18 @@ mod agent;
 mod axon;
 mod batch;
 mod claude;
+mod copilot;
 #[allow(dead_code)]
 mod emit;
 mod format;
+mod fragments;
+mod gemini;
 mod lenient;
 mod marks;
+mod qwen;
 #[allow(dead_code)]
 mod reader;
+mod runs;
 
 pub use agent::{Agent, DefaultFolder, Launch, format, formats, how_to_produce, is_spawning_tool, layouts};
 pub use batch::{Batch, Content, Decoder, Frame, Parsed};
@@ -24,6 +29,9 @@ pub use reader::{Children, Context, Extent, Line, Placement, Reader, Step, Timeo
 /// The registry. Formats are tried in this order, so an agent that imitates another's lines stands before it.
 pub static ALL: &[&Agent] = &[
     &axon::AGENT, //
+    &copilot::AGENT,
+    &gemini::AGENT,
+    &qwen::AGENT,
     &claude::AGENT,
 ];
 

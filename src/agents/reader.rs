@@ -163,7 +163,6 @@ pub trait Children {
     fn sidecar(&self, id: &str) -> Option<String>;
 }
 
-#[cfg(test)]
 impl Children for () {
     fn has_unread(&self, _: &str) -> bool {
         false

@@ -11,9 +11,18 @@ use crate::replay::{ORDERS, Replay, assert_same_as_export};
 use crate::rig::Rig;
 use crate::support::daemon::Daemon;
 use crate::support::receiver::Answer;
-use crate::support::recordings;
+use crate::support::{fixture, recordings};
 
 const WRITERS: usize = 4;
+/// The recordings of other agents than Claude Code whose logs are written too.
+const OTHER_AGENTS: &[&str] = &[
+    "copilot/continued",
+    "copilot/nested",
+    "gemini/resume",
+    "gemini/subagent-api-error",
+    "qwen/continued",
+    "qwen/nested",
+];
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
@@ -86,6 +95,11 @@ impl Storm<'_> {
         let log = self.random.bool().then(|| format!("streams/{}.jsonl", self.copies));
         let replay = match &log {
             Some(log) => Replay::of_stream(self.rig, name, self.copies, log),
+            None if self.random.u8(..3) == 0 => {
+                let logs =
+                    fixture(&format!("agents/recordings/{}/transcripts", self.random.choice(OTHER_AGENTS).unwrap()));
+                Replay::of_folder(self.rig, &logs, self.copies, self.random.choice(ORDERS).unwrap())
+            }
             None => Replay::of_transcripts(self.rig, name, self.copies, self.random.choice(ORDERS).unwrap()),
         };
         Writer { replay, log, parts: 0, at_line_end: true }

@@ -49,24 +49,33 @@ impl Replay {
     }
 
     pub fn of_stream(rig: &Rig, recording: &str, copy: u64, path: &str) -> Self {
-        let bytes = Template::new(&fs::read(stream(recording)).unwrap()).copy(copy);
+        Self::of_file(rig, &stream(recording), copy, path)
+    }
+
+    pub fn of_file(rig: &Rig, file: &Path, copy: u64, path: &str) -> Self {
+        let bytes = Template::new(&fs::read(file).unwrap()).copy(copy);
         Self::new(rig, copy, lines(&bytes).map(|line| (path.to_owned(), line.to_vec())).collect())
     }
 
     pub fn of_transcripts(rig: &Rig, recording: &str, copy: u64, order: Order) -> Self {
-        let folder = transcripts(recording);
+        Self::of_folder(rig, &transcripts(recording), copy, order)
+    }
+
+    /// The logs of any agent.
+    pub fn of_folder(rig: &Rig, folder: &Path, copy: u64, order: Order) -> Self {
         let rename = |bytes: &[u8]| Template::new(bytes).copy(copy);
         let mut writes = Vec::new();
-        for entry in WalkDir::new(&folder).sort_by_file_name().into_iter().map(Result::unwrap) {
+        for entry in WalkDir::new(folder).sort_by_file_name().into_iter().map(Result::unwrap) {
             if entry.path().extension().is_none_or(|extension| extension != "jsonl") {
                 continue;
             }
             let name = |path: &Path| {
-                let inside = rename(path.strip_prefix(&folder).unwrap().as_os_str().as_encoded_bytes());
+                let inside = rename(path.strip_prefix(folder).unwrap().as_os_str().as_encoded_bytes());
                 format!("{copy}/{}", String::from_utf8(inside).unwrap())
             };
             let bytes = rename(&fs::read(entry.path()).unwrap());
-            let is_subagent = entry.file_name().to_str().unwrap().starts_with("agent-");
+            let is_subagent = entry.file_name().to_str().unwrap().starts_with("agent-")
+                || lines(&bytes).next().is_some_and(|header| json(header)["kind"] == "subagent");
             let shift = match order {
                 Order::SubagentsFirst if is_subagent => -3_600_000,
                 Order::SubagentsLate if is_subagent => 1_500,
@@ -90,6 +99,10 @@ impl Replay {
         }
         writes.sort_by_key(|(time, ..)| *time);
         Self::new(rig, copy, writes.into_iter().map(|(_, path, bytes)| (path, bytes)).collect())
+    }
+
+    pub fn was_held_up(&self) -> bool {
+        self.took > LONGEST_REPLAY
     }
 
     pub fn is_over(&self) -> bool {
@@ -129,15 +142,22 @@ fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split_inclusive(|byte| *byte == b'\n')
 }
 
+fn json(line: &[u8]) -> Value {
+    serde_json::from_slice(line).unwrap_or_default()
+}
+
+/// Gemini CLI writes a message again when its calls end, and only they have that time.
 fn millis(line: &[u8]) -> Option<i64> {
-    let time: jiff::Timestamp = serde_json::from_slice::<Value>(line).ok()?["timestamp"].as_str()?.parse().ok()?;
+    let line = json(line);
+    let time = line["toolCalls"][0]["timestamp"].as_str().or(line["timestamp"].as_str());
+    let time: jiff::Timestamp = time?.parse().ok()?;
     Some(time.as_millisecond())
 }
 
 /// Compares what was received with a plain `export` of the whole files, and says how much that was.
 #[track_caller]
 pub fn assert_same_as_export(rig: &Rig, replays: &[Replay]) -> String {
-    let held_up = replays.iter().filter(|replay| replay.took > LONGEST_REPLAY);
+    let held_up = replays.iter().filter(|replay| replay.was_held_up());
     let held_up: BTreeSet<&str> = held_up.map(|replay| &*replay.suffix).collect();
     let on_time = |mut spans: Vec<Span>| {
         spans.retain(|span| held_up.iter().all(|suffix| !conversation(span).ends_with(suffix)));

@@ -1,0 +1,46 @@
+//! Where Gemini CLI keeps its logs: `<project>/chats/session-*.jsonl`, and `<project>/chats/<session>/<agent>.jsonl`
+//! for each subagent.
+
+use std::path::{Path, PathBuf};
+
+use super::line::Entry;
+use crate::agents::Placement;
+use crate::model::attribute::name;
+use crate::source::Layout;
+
+pub struct Chats;
+
+impl Layout for Chats {
+    /// A project's folder also holds checkpoints, tool output and a history of prompts.
+    fn is_auxiliary(&self, path: &Path) -> bool {
+        let mut folders = path.ancestors().skip(1).take(6).take_while(|folder| !folder.ends_with("chats"));
+        path.ends_with(".project_root") || folders.any(|folder| folder.ends_with(".gemini/tmp"))
+    }
+
+    /// A main file's name has only the start of the id that names its children's folder.
+    fn shared_folder(&self, main: &Path) -> Option<(PathBuf, usize)> {
+        let chats = main.parent().filter(|folder| folder.ends_with("chats"))?;
+        name_of(main)?.starts_with("session-").then(|| (chats.into(), 1))
+    }
+
+    fn may_be_child(&self, path: &Path) -> bool {
+        path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("chats"))
+    }
+}
+
+pub fn place(path: &Path, header: &Entry) -> Option<Placement> {
+    let id = header.session_id.name()?;
+    let session = path.parent().filter(|folder| header.role.text() == "subagent" && !folder.ends_with("chats"));
+    let (parent, folder) = (session.and_then(name_of).map(name), session.and_then(Path::parent).map(Into::into));
+    Some(Placement { id, parent, folder, ..Placement::default() })
+}
+
+/// The name of a main file's project. Older versions use a hash, which says nothing.
+pub fn project(main: &Path) -> Option<&str> {
+    let project = main.parent().filter(|folder| folder.ends_with("chats"))?.parent()?;
+    name_of(project).filter(|name| name.len() != 64)
+}
+
+fn name_of(path: &Path) -> Option<&str> {
+    path.file_name()?.to_str()
+}

@@ -1,0 +1,69 @@
+//! Qwen Code.
+
+use serde_json::{Value, json};
+
+use crate::forest::{Forest, assert_has};
+use crate::recording::{self, text_of};
+
+#[test]
+fn recordings_give_what_happened() {
+    recording::assert_true("qwen", "qwen-code");
+    recording::assert_keeps_words_out("qwen");
+}
+
+#[test]
+fn a_stream_can_begin_and_end_at_any_line() {
+    recording::assert_survives_cuts("qwen", "continued");
+}
+
+#[test]
+fn growing_files_give_the_spans_of_export() {
+    recording::assert_live_as_exported("qwen");
+}
+
+fn line(kind: &str, part: Value) -> Value {
+    json!({"type": kind, "sessionId": "s", "message": {"parts": [part]}})
+}
+
+fn api_error(status: u64) -> Value {
+    let event = json!({"event.name": "qwen-code.api_error", "status_code": status, "error_message": "No"});
+    json!({"type": "system", "subtype": "ui_telemetry", "sessionId": "s", "systemPayload": {"uiEvent": event}})
+}
+
+#[test]
+fn naming_a_main_file_finds_its_subagents() {
+    let logs = recording::folder("qwen", "continued").join("transcripts");
+    let main = logs.join("projects/-tmp-demo-qwen/chats/d082f0d9-1269-4cc9-b40d-7181af096d35.jsonl");
+    assert_eq!(Forest::of(&main, &[]).0, Forest::of(&logs, &[]).0);
+}
+
+#[test]
+fn subagents_files_without_their_main_file_are_still_qwens() {
+    let logs = recording::folder("qwen", "continued").join("transcripts/projects/-tmp-demo-qwen/subagents");
+    let forest = Forest::of(&logs, &[]);
+    assert_has(&forest.root().attributes, json!({"tailspan.format": "qwen-log", "tailspan.outcome": "unknown"}));
+    assert!(forest.0.iter().all(|span| span.error.is_none()));
+}
+
+#[test]
+fn only_an_api_error_that_comes_last_fails_a_run() {
+    let (prompt, answer) = (|| line("user", json!({"text": "Fix it"})), || line("assistant", json!({"text": "Done."})));
+    let outline = |lines: Vec<Value>| Forest::of_text(&text_of(lines), &[]).outline();
+    assert_eq!(outline(vec![prompt(), api_error(400)]), ["qwen-code:error"]);
+    assert_eq!(outline(vec![prompt(), answer(), api_error(400)]), ["qwen-code:ok"]);
+    let mut late_answer = answer();
+    late_answer["timestamp"] = "2026-03-01T10:01:00Z".into();
+    assert_eq!(outline(vec![prompt(), api_error(429), late_answer]), ["qwen-code:ok"]);
+}
+
+#[test]
+fn thoughts_are_counted_once_with_either_api() {
+    for (output, total) in [(30, 130), (20, 130)] {
+        let mut answer = line("assistant", json!({"text": "Done."}));
+        answer["usageMetadata"] = json!({
+            "promptTokenCount": 100, "candidatesTokenCount": output, "thoughtsTokenCount": 10, "totalTokenCount": total,
+        });
+        let forest = Forest::of_text(&text_of([line("user", json!({"text": "Fix it"})), answer]), &[]);
+        assert_has(&forest.root().attributes, json!({"tailspan.usage.output_tokens": 30}));
+    }
+}
