@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::model::attribute::{Attribute, Attributes, Name, Value, name};
 use crate::model::content::{Kind, Policy};
 use crate::model::event::{Ending, ErrorType, Event, NodeId};
+use crate::model::time::Time;
 
 /// Something that the user could do to get better traces. Each is said once.
 pub type Advice = &'static str;
@@ -21,6 +22,11 @@ pub struct Emitter<'a> {
 impl Emitter<'_> {
     pub(super) fn emit(&mut self, event: Event) {
         self.events.push(event);
+    }
+
+    /// The events that follow from this line happened at `time`.
+    pub(super) fn at(&mut self, time: Time) {
+        self.emit(Event::At(time));
     }
 
     pub(super) fn advise(&mut self, advice: Advice) {

@@ -40,7 +40,7 @@ impl<'a> Marks<'a> {
         keys.iter().all(|key| self.has(key)) && keys.iter().map(place).is_sorted()
     }
 
-    fn raw(&self, key: &'a str) -> Option<&'a RawValue> {
+    pub fn raw(&self, key: &'a str) -> Option<&'a RawValue> {
         *self.0.get(&Key(key.into()))?
     }
 }

@@ -1,21 +1,20 @@
 //! A folder for each agent, which turns its records into events. No I/O and no clock, and no other module knows
 //! an agent's name or its quirks.
 
-#[allow(dead_code)]
 mod agent;
 mod axon;
 mod batch;
 mod claude;
+mod codex;
 mod copilot;
-#[allow(dead_code)]
 mod emit;
 mod format;
 mod fragments;
 mod gemini;
 mod lenient;
 mod marks;
+mod opencode;
 mod qwen;
-#[allow(dead_code)]
 mod reader;
 mod runs;
 
@@ -33,6 +32,8 @@ pub static ALL: &[&Agent] = &[
     &gemini::AGENT,
     &qwen::AGENT,
     &claude::AGENT,
+    &codex::AGENT,
+    &opencode::AGENT,
 ];
 
 /// The agent whose default folder is read unless `--agent` says otherwise.

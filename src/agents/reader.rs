@@ -71,6 +71,11 @@ pub trait Line {
     /// `None` where the line belongs to the conversation of the line before it.
     fn conversation(&self) -> Option<&str>;
 
+    /// Whether it may be a copy from another conversation. It then names its own only as the first line of a file.
+    fn may_be_copied(&self) -> bool {
+        false
+    }
+
     fn time(&self) -> Option<Time>;
 
     /// The agent's version, for the report of unknown kinds.

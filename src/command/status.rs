@@ -121,11 +121,13 @@ impl Status {
         store.each_file(|_, file| {
             let is_followed = file.role != Role::Foreign && file.missing_since.is_none() && !file.passed_over;
             if let Some(metadata) = fs::metadata(&file.path).ok().filter(|_| is_followed) {
+                // A database is read by its rows, so no bytes are owed.
+                let read_bytes = if file.role == Role::Database { metadata.len() } else { file.position.offset };
                 self.files.push(FileStatus {
                     path: file.path.display().to_string(),
                     format: file.decoder.format.map(|format| format.to_string()),
-                    read_bytes: file.position.offset,
-                    unread_bytes: metadata.len().saturating_sub(file.position.offset),
+                    read_bytes,
+                    unread_bytes: metadata.len().saturating_sub(read_bytes),
                 });
             }
         })?;

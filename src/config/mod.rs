@@ -73,7 +73,10 @@ impl Environment {
 
     fn folder_of(&self, agent: &Agent) -> Option<PathBuf> {
         let folder = agent.default_folder.as_ref()?;
-        let moved = folder.variables.iter().find_map(|(name, below)| Some(Path::new(self.get(name)?).join(below)));
+        let moved = folder
+            .variables
+            .iter()
+            .find_map(|(name, below)| Some(Path::new(self.get(name)?).join(below).components().collect()));
         moved.or_else(|| Some(self.home()?.join(folder.below_home)))
     }
 

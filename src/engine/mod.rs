@@ -15,6 +15,7 @@ mod slice;
 mod stats;
 mod stuck;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -36,7 +37,7 @@ use crate::model::price::Prices;
 use crate::model::span::{Span, Stuck};
 use crate::model::time::Time;
 use crate::source::FileId;
-use crate::trace::Output;
+use crate::trace::{Output, Stamp};
 
 #[derive(Debug, Default)]
 pub struct FinishedSpans {
@@ -125,10 +126,27 @@ impl Engine {
 
     /// For when a rotation group has no more input at hand: its lines that waited for a time get one.
     pub fn caught_up(&mut self, archive: &dyn Archive, group: u64) {
-        for key in self.conversations.waiting_for_time(group) {
+        let waiting = self.conversations.waiting_for_time(group);
+        if waiting.len() > 1 {
+            self.keep_in_order(&waiting);
+        }
+        for key in waiting {
             self.release_untimed(archive, key);
         }
         self.conversations.reindex();
+    }
+
+    /// Has conversations that follow each other in a file with no times laid out one after another.
+    fn keep_in_order(&mut self, keys: &[Key]) {
+        let lines = |key: &Key| Some((self.conversations.get(*key)?.timeline.held_lines()?, *key));
+        let mut held: Vec<_> = keys.iter().filter_map(lines).filter(|((_, last), _)| !last.live).collect();
+        held.sort_by_key(|((first, last), _)| Reverse((last.arrival, first.line)));
+        let mut next: Option<(Stamp, Time)> = None;
+        for ((first, last), key) in held {
+            let follows = |(next, _): &(Stamp, Time)| next.arrival == last.arrival && next.line > last.line;
+            let end = next.filter(follows).map_or(Time::MAX, |(_, start)| start);
+            next = self.conversations.get_mut(key).map(|conversation| (first, conversation.timeline.end_by(end)));
+        }
     }
 
     /// The spans that are still open, as they are now.

@@ -84,7 +84,8 @@ impl Engine {
             return Step::Ignored;
         }
 
-        let stamp = Stamp { recorded: time, arrival: origin.arrival, live: origin.live, bytes: record.json().len() };
+        let (bytes, line) = (record.json().len(), state.framer.line());
+        let stamp = Stamp { recorded: time, arrival: origin.arrival, live: origin.live, bytes, line };
         let context = Context { json: record.json(), path: &origin.path, ..context };
         let offer =
             |reader: &mut dyn AnyReader, context: &Context, out: &mut Emitter| record.offer(reader, context, out);
@@ -112,7 +113,7 @@ impl Engine {
     /// The conversation of a main file's record. `previous` is that of the record before it.
     fn route(&self, parsed: &Parsed, previous: Option<Key>, origin: &Origin) -> Key {
         let (line, format) = (parsed.record().line(), parsed.format);
-        let stated = line.conversation();
+        let stated = line.conversation().filter(|_| previous.is_none() || !line.may_be_copied());
         let has_stated_id = |key: &Key| self.conversations.get(*key).is_some_and(|known| Some(&*known.id) == stated);
         let has_format = |key: &Key| self.conversations.get(*key).is_none_or(|known| known.format.name == format.name);
         if let Some(key) = previous.filter(|key| has_format(key) && (stated.is_none() || has_stated_id(key))) {

@@ -118,6 +118,8 @@ pub enum Event {
     MayAskPerson { node: NodeId, may_ask: bool },
     /// The agent has ended its turn, whatever it has left open. Its silence is no stall until its next prompt or reply.
     Idle { agent: NodeId },
+    /// The current model call was given up in mid-reply, and gets no span. What it had said stays the agent's.
+    ModelCallDropped { agent: NodeId },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

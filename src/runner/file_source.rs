@@ -1,5 +1,8 @@
 //! Gives the engine the records of tracked files.
 
+pub(super) mod compressed;
+pub(super) mod database;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
@@ -13,7 +16,9 @@ use crate::engine::{Amount, Cursor, Engine, Io, Origin, Source};
 use crate::framing::json::MAX_LINE_BYTES;
 use crate::framing::{DecoderState, SkipReason};
 use crate::model::time::Time;
-use crate::source::{Chunk, FileId, Files, MatchKind, Position, Role, Roots, TrackedFile, measure_line};
+use crate::source::{
+    Chunk, FileId, Files, InnerPosition, MatchKind, Position, Role, Roots, TrackedFile, is_compressed, measure_line,
+};
 
 /// How long a whole record waits for its newline.
 const NEWLINE_WAIT: Duration = Duration::from_secs(2);
@@ -35,6 +40,8 @@ pub(super) struct FileSource<'a> {
     forced_format: Option<&'static Format>,
     agents: &'a [&'static Agent],
     input_is_whole: bool,
+    since: Time,
+    first_start: Option<Time>,
     now: Time,
     /// When to read again even if no file changes.
     revisit: Option<Time>,
@@ -43,6 +50,9 @@ pub(super) struct FileSource<'a> {
     errors: Vec<(FileId, io::Error)>,
     /// For a file whose batch opens with the ends of earlier parts: each of those, and how many bytes it gave.
     carried: BTreeMap<FileId, Vec<(FileId, usize)>>,
+    unpackers: &'a mut compressed::Unpackers,
+    /// For a batch that is not its file's own bytes: the file's position, and the inner one after each record.
+    inner_ends: BTreeMap<FileId, (Position, Vec<(usize, InnerPosition)>)>,
 }
 
 /// What lies at a position.
@@ -103,10 +113,14 @@ impl FileSource<'_> {
     fn try_read(&mut self, id: FileId, amount: Amount) -> io::Result<Option<Cursor>> {
         let Some(handle) = self.files.open(id)? else { return Ok(None) };
         let Some(mut file) = self.files.get(id).cloned() else { return Ok(None) };
-        if file.role == Role::Foreign && file.position.is_in(&handle)? {
-            return Ok(None);
-        }
         let decoder = decoder_for(&file, self.forced_format);
+        if let Some(log) = database::row_log(self.roots, &file, &handle) {
+            return self.read_rows(id, &handle, file, log, amount, decoder);
+        } else if file.role == Role::Foreign && file.position.is_in(&handle)? {
+            return Ok(None);
+        } else if is_compressed(&file.path) {
+            return self.read_compressed(id, &handle, file, amount, decoder);
+        }
         let mut carried = Vec::new();
         if file.position.offset == 0 {
             if self.skip_if_foreign(id, &handle, file.size)? {
@@ -261,6 +275,14 @@ impl Source for FileSource<'_> {
     }
 
     fn advance(&mut self, id: FileId, cursor: Cursor) {
+        if let Some((position, ends)) = self.inner_ends.remove(&id) {
+            let inner = ends.into_iter().rfind(|(end, _)| *end <= cursor.offset());
+            if let Some(((_, inner), file)) = inner.zip(self.files.get_mut(id)) {
+                (file.position, file.inner) = (position, Some(inner.into()));
+                (file.decoder, file.passed_over) = (cursor.state, false);
+            }
+            return;
+        }
         let carried = self.advance_earlier_parts(id, cursor.offset());
         if let Some(file) = Some(id).filter(|_| cursor.taken > 0).and_then(|id| self.files.get_mut(id)) {
             file.position = file.position.after(cursor.batch.bytes().get(carried..cursor.offset()).unwrap_or_default());
@@ -324,6 +346,10 @@ impl Runner {
             forced_format: self.forced_format,
             agents: &self.agents,
             carried: BTreeMap::new(),
+            unpackers: &mut self.unpackers,
+            inner_ends: BTreeMap::new(),
+            since: self.since,
+            first_start: self.first_start,
             input_is_whole: self.engine.input_is_whole,
             now,
             revisit: None,

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::Runner;
 use super::scan::Walk;
 use crate::model::time::Time;
+use crate::source::database::database_of_wal;
 use crate::source::{FileId, MatchKind, Notifier};
 
 /// How often the files that were written lately are polled, and for how long.
@@ -115,6 +116,10 @@ impl Follower {
     /// `false` if only a sweep can tell what the change means.
     fn look_at(&mut self, path: &Path, runner: &mut Runner) -> bool {
         let (roots, files) = (runner.roots.clone(), &mut runner.files);
+        if let Some(database) = database_of_wal(path).and_then(|database| files.at_path(database)) {
+            files.check(database);
+            return true;
+        }
         let is_there = |known: &FileId| files.get(*known).is_some_and(|file| file.missing_since.is_none());
         if let Some(known) = files.at_path(path).filter(is_there) {
             files.check(known);

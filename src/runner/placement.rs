@@ -3,18 +3,22 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Runner;
-use super::file_source::{Decoded, Place, decode};
+use super::file_source::{Decoded, Place, compressed, database, decode};
 use crate::agents::{self, Batch, Decoder, Extent};
 use crate::engine::{Amount, Key, conversation_key};
 use crate::model::time::Time;
-use crate::source::{FileId, Files, MatchKind, Membership, Pod, Position, Role, TrackedFile, path_hash};
+use crate::source::{
+    FileId, Files, MatchKind, Membership, Pod, Position, Role, TrackedFile, Unpacker, is_compressed, path_hash,
+};
 
 /// How many frames are looked at for what a file is, before it is left to its reading to find out.
 const MAX_PEEKED: usize = 200;
 
 pub(super) fn needs_placement(file: &TrackedFile) -> bool {
     let format = file.decoder.format.as_deref().and_then(agents::format);
-    file.membership.is_none() && file.role != Role::Foreign && format.is_none_or(|format| format.extent.has_children())
+    file.membership.is_none()
+        && !matches!(file.role, Role::Foreign | Role::Database)
+        && format.is_none_or(|format| format.extent.has_children())
 }
 
 /// Gives a file its place among its conversation's files, if one of these records shows it.
@@ -57,10 +61,12 @@ impl Runner {
         }
     }
 
-    /// `false` for a file outside the paths of this run.
+    /// `false` for a file outside the paths of this run, and for a compressed one whose original is read.
     fn note_if_passed_over(&mut self, id: FileId) -> bool {
         let Some(file) = self.files.get(id) else { return false };
-        let is_outside = file.match_kind == MatchKind::Outside;
+        let original = is_compressed(&file.path).then(|| file.path.with_extension(""));
+        let is_copy = original.is_some_and(|original| self.files.at_path(&original).is_some() && original.exists());
+        let is_outside = file.match_kind == MatchKind::Outside || is_copy;
         let passed_over = is_outside || file.modified < self.since && file.position.offset == 0;
         if file.passed_over != passed_over
             && let Some(file) = self.files.get_mut(id)
@@ -117,6 +123,14 @@ impl Runner {
         let (size, mut position, mut peeked) = (file.size, Position::default(), 0);
         let format = file.decoder.format.as_deref().and_then(agents::format);
         let mut decoder = Decoder { format, forced: self.forced_format, at_end: true, ..Decoder::default() };
+        if let Some(log) = database::row_log(&self.roots, file, &handle) {
+            let batch = database::first_row(log, file, &handle, decoder)?;
+            return look(&mut self.files, &batch);
+        } else if is_compressed(&file.path) {
+            let batch =
+                compressed::unpack(&mut Unpacker::new(handle.into()), 0, Amount::FirstRecord, decoder).ok()??;
+            return look(&mut self.files, &batch);
+        }
         while peeked < MAX_PEEKED
             && let Ok(Decoded::Frames(batch, _)) =
                 decode(Place { file: &handle, size, position, carried: &[] }, Amount::FirstRecord, decoder)

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::MatchKind;
+use super::database::{RowPosition, wal_of};
 use crate::framing::DecoderState;
 use crate::model::attribute::Name;
 use crate::model::time::Time;
@@ -61,6 +62,14 @@ impl Position {
     }
 }
 
+/// How far a file has been read whose records are not its own bytes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum InnerPosition {
+    /// An offset in the text of a compressed file.
+    Text(u64),
+    Row(RowPosition),
+}
+
 pub fn holds(file: &File, at: u64, length: u64, hash: u64) -> io::Result<bool> {
     let mut bytes = [0; FINGERPRINT_BYTES as usize];
     let bytes = &mut bytes[..length as usize];
@@ -81,6 +90,8 @@ pub enum Role {
     Child,
     /// No agent's, and not read.
     Foreign,
+    /// Read by its rows.
+    Database,
 }
 
 /// Ties a file to the other files of its conversation. The keys are hashes of names.
@@ -106,6 +117,8 @@ pub struct TrackedFile {
     pub began: Option<Time>,
     pub role: Role,
     pub position: Position,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inner: Option<Box<InnerPosition>>,
     #[serde(rename = "bookmark")]
     pub decoder: DecoderState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -143,6 +156,7 @@ impl TrackedFile {
             began: None,
             role: Role::default(),
             position: Position::default(),
+            inner: None,
             decoder: DecoderState::default(),
             membership: None,
             history_until: 0,
@@ -174,7 +188,10 @@ impl TrackedFile {
 
     /// Whether anything differs from when it was last looked at.
     pub fn refresh(&mut self, metadata: &Metadata) -> bool {
-        let modified = metadata.modified().map(Time::from).unwrap_or_default();
+        let may_have_wal = self.role == Role::Database || self.path.extension().is_some_and(|end| end == "db");
+        let wal =
+            may_have_wal.then(|| wal_of(&self.path.canonicalize().ok()?).metadata().ok()?.modified().ok()).flatten();
+        let modified = metadata.modified().ok().max(wal).map(Time::from).unwrap_or_default();
         let now = (
             metadata.len(),
             modified,
@@ -186,7 +203,11 @@ impl TrackedFile {
     }
 
     pub fn unread(&self) -> u64 {
-        if self.role == Role::Foreign { 0 } else { self.size.saturating_sub(self.position.offset) }
+        if matches!(self.role, Role::Foreign | Role::Database) {
+            0
+        } else {
+            self.size.saturating_sub(self.position.offset)
+        }
     }
 
     /// A group is read oldest first, and the file that has its name comes last.

@@ -2,11 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
+use super::database::RowLog;
+
 /// Every agent's layout is asked about every path, so it answers only for names that are clearly its agent's.
 pub trait Layout: Sync {
     /// A file that lies among the logs and is none. It is read only if the user names it.
     fn is_auxiliary(&self, _path: &Path) -> bool {
         false
+    }
+
+    /// The table to read if this file is a SQLite database. `is_named` says that the user named the file.
+    fn row_log(&self, _path: &Path, _is_named: bool) -> Option<&'static RowLog> {
+        None
     }
 
     /// The small file that describes a child's file.
@@ -45,6 +52,10 @@ pub trait Layout: Sync {
 impl Layout for Vec<&'static dyn Layout> {
     fn is_auxiliary(&self, path: &Path) -> bool {
         self.iter().any(|layout| layout.is_auxiliary(path))
+    }
+
+    fn row_log(&self, path: &Path, is_named: bool) -> Option<&'static RowLog> {
+        self.iter().find_map(|layout| layout.row_log(path, is_named))
     }
 
     fn sidecar(&self, child: &Path) -> Option<PathBuf> {

@@ -1,6 +1,8 @@
 //! Finds input files, follows them through rotation, and hands out their bytes.
 
 mod chunk;
+mod compressed;
+pub mod database;
 mod file;
 mod files;
 mod layout;
@@ -11,9 +13,11 @@ mod pod;
 mod queue;
 mod roots;
 mod rotation;
+mod shorten;
 
 pub use chunk::{Chunk, measure_line};
-pub use file::{FileId, Inode, Membership, Position, Role, TrackedFile, path_hash, version_of};
+pub use compressed::{Unpacker, is_compressed};
+pub use file::{FileId, InnerPosition, Inode, Membership, Position, Role, TrackedFile, path_hash, version_of};
 pub use files::Files;
 pub use layout::Layout;
 pub use notifier::Notifier;

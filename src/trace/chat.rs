@@ -71,6 +71,12 @@ impl Tree {
         self.send_chat(id, chat, ending, out);
     }
 
+    pub(super) fn drop_model_call(&mut self, id: NodeId) {
+        if let Some(chat) = self.agent_mut(id).and_then(|agent| agent.chat.take()) {
+            self.take_reply(&chat);
+        }
+    }
+
     /// Sends the agent's current model call if its counts are final.
     pub(super) fn send_whole_chat(&mut self, id: NodeId, out: &mut Output) {
         let Some(agent) = self.agent_mut(id) else { return };

@@ -145,6 +145,7 @@ impl Tree {
             Event::ModelCall { agent, call } => self.model_call(agent, call, time, out),
             Event::ModelCallEnded { agent, ending } => self.end_model_call(agent, ending, time, out),
             Event::ReplyWritten { agent } => self.send_whole_chat(agent, out),
+            Event::ModelCallDropped { agent } => self.drop_model_call(agent),
             Event::Active { node } => self.extend(node, time),
             Event::OutcomeSet { node, ending } => {
                 if let Some(node) = self.nodes.get_mut(&node).filter(|node| !node.ended) {

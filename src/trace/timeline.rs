@@ -52,6 +52,9 @@ pub struct Stamp {
     pub arrival: Time,
     pub live: bool,
     pub bytes: usize,
+    /// Its number in its file.
+    #[serde(default)]
+    pub line: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -149,6 +152,20 @@ impl Timeline {
         }
         let restamped = self.restamped.filter(|_| self.run.is_some());
         !restamped.is_some_and(|resumed| distance(resumed) <= RESTAMP_SPREAD && time.since(latest) > MIN_REWIND)
+    }
+
+    /// The stamps of the first and the last line that wait for a time.
+    pub fn held_lines(&self) -> Option<(Stamp, Stamp)> {
+        Some((self.held.iter().next()?.stamp, self.held.iter().next_back()?.stamp))
+    }
+
+    /// Has the lines that wait laid out to end by `end`, and gives the time at which they then begin.
+    pub fn end_by(&mut self, end: Time) -> Time {
+        let mut held: Vec<HeldLine> = self.held.drain().collect();
+        held.iter_mut().for_each(|line| line.stamp.arrival = line.stamp.arrival.min(end));
+        let start = lay_out(&held).first().copied().unwrap_or(end);
+        held.into_iter().for_each(|line| self.held.push(line, usize::MAX));
+        start
     }
 
     /// For when the input has been read to its present end. Inputs that record times have one by the first

@@ -16,7 +16,10 @@ mod rig;
 mod recording;
 mod truth;
 
+mod codex;
 mod copilot;
 mod gemini;
+mod opencode;
 mod qwen;
+mod threads;
 mod together;

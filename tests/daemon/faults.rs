@@ -32,7 +32,9 @@ fn setting(name: &str, default: u64) -> u64 {
 fn no_span_is_lost_or_changed() {
     let (kills, seed) = (setting("FAULT_KILLS", 30), setting("FAULT_SEED", 1));
     let rig = Rig::new();
-    let mut storm = Storm { rig: &rig, random: Rng::with_seed(seed), names: recordings(), copies: 0, rotations: 0 };
+    let codex = ["showcase", "followup", "v0.116.0-fork"].map(|name| format!("../agents/recordings/codex/{name}"));
+    let names = [recordings(), codex.into()].concat();
+    let mut storm = Storm { rig: &rig, random: Rng::with_seed(seed), names, copies: 0, rotations: 0 };
     let (mut writers, mut finished) = (Vec::new(), Vec::new());
     let watch = |flags: &[&str]| {
         let mut command = rig.command("watch", &["logs", "--timeout", "500ms"]);

@@ -1,0 +1,141 @@
+//! OpenCode's database and its stream.
+
+use std::fs;
+use std::path::Path;
+
+use rusqlite::Connection;
+
+use crate::support::spans::{Span, by_id};
+use crate::support::{Scratch, export, run};
+use crate::threads::{Site, assert_true, outline, recording};
+
+const RECORDINGS: [&str; 4] = ["showcase", "background", "resume", "permission-denied"];
+const DATABASE: &str = "logs/opencode.db";
+
+/// An event's id, session, number, type and data.
+type Event = (String, String, i64, String, String);
+
+fn load(path: &Path, name: &str) -> Connection {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let database = Connection::open(path).unwrap();
+    database.execute_batch("PRAGMA foreign_keys = OFF; PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL").unwrap();
+    let dump = fs::read_to_string(recording("opencode", name).join("transcripts/opencode.sql")).unwrap();
+    database.execute_batch(&dump).map(|()| database).unwrap()
+}
+
+fn events(name: &str) -> Vec<Event> {
+    let scratch = Scratch::new();
+    let database = load(&scratch.path(DATABASE), name);
+    let mut rows = database.prepare("SELECT * FROM event ORDER BY rowid").unwrap();
+    rows.query_map([], |row| row.try_into()).unwrap().map(Result::unwrap).collect()
+}
+
+fn insert(database: &Connection, events: &[Event]) {
+    for event in events {
+        database.execute("INSERT INTO event VALUES (?, ?, ?, ?, ?)", event.clone()).unwrap();
+    }
+}
+
+/// The spans of a recording's database after `change`.
+fn trace(name: &str, change: &str) -> Vec<Span> {
+    let scratch = Scratch::new();
+    load(&scratch.path(DATABASE), name).execute_batch(change).unwrap();
+    let spans = export(&scratch.path("logs"), &[]);
+    assert_eq!(fs::read_dir(scratch.path("logs")).unwrap().count(), 1, "a file was made beside the database");
+    spans
+}
+
+fn empty(site: &Site, name: &str) -> Connection {
+    let database = load(&site.scratch.path(DATABASE), name);
+    database.execute_batch("DELETE FROM event; PRAGMA wal_autocheckpoint = 0").map(|()| database).unwrap()
+}
+
+#[test]
+fn the_database_gives_the_truth() {
+    for name in RECORDINGS {
+        assert_true(&trace(name, ""), &recording("opencode", name));
+    }
+}
+
+#[test]
+fn the_stream_has_the_main_agent_and_its_subagents_outcomes() {
+    let stream = |name| outline(&export(&recording("opencode", name).join("stream.jsonl"), &[]));
+    let tasks = "task:ok(general:ok) task:ok(explore:ok) task:error(explore:error)";
+    assert_eq!(stream("showcase"), [format!("opencode:ok(bash:error {tasks} edit:ok bash:ok)")]);
+    assert_eq!(stream("background"), ["opencode:ok(task:ok(general:unknown) task:ok(general:unknown) bash:ok)"]);
+    assert_eq!(stream("permission-denied"), ["opencode:interrupted(task:error(general:interrupted) edit:error)"]);
+    assert_eq!(stream("resume").len(), 3);
+}
+
+#[test]
+fn interleaved_conversations_are_followed_across_kills() {
+    let site = Site::new();
+    let (database, recorded) = (empty(&site, "showcase"), ["showcase", "resume"].map(events));
+    let mut pieces = recorded.each_ref().map(|events| events.chunks(events.len().div_ceil(8)));
+    for _ in 0..4 {
+        pieces.iter_mut().for_each(|pieces| insert(&database, pieces.next().unwrap_or_default()));
+        let daemon = site.watch("logs", &[]);
+        pieces.iter_mut().for_each(|pieces| insert(&database, pieces.next().unwrap_or_default()));
+        daemon.kill();
+    }
+    assert_eq!(by_id(site.finish("logs")), by_id([trace("showcase", ""), trace("resume", "")].concat()));
+}
+
+#[test]
+fn a_named_database_is_followed_through_its_wal_and_can_be_checkpointed() {
+    let site = Site::new();
+    let database = empty(&site, "showcase");
+    let daemon = site.watch(DATABASE, &[]);
+    insert(&database, &events("showcase"));
+    site.wait_for_runs(1);
+    let is_busy: bool = database.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)).unwrap();
+    assert!(!is_busy && !daemon.stop().contains("cannot read"));
+    assert_eq!(by_id(site.receiver.spans()), by_id(trace("showcase", "")));
+}
+
+#[test]
+fn nothing_is_lost_or_repeated_when_rowids_are_used_again() {
+    let mut recorded = ["showcase", "permission-denied", "background"].map(|name| (events(name), name));
+    recorded.sort();
+    let site = Site::new();
+    let database = empty(&site, "showcase");
+    insert(&database, &recorded[0].0);
+    site.finish("logs");
+    database.execute_batch("DELETE FROM event WHERE rowid > 20").unwrap();
+    insert(&database, &recorded[1].0);
+    site.finish("logs");
+    database.execute_batch("DELETE FROM event WHERE rowid <= 20; UPDATE event SET rowid = rowid - 20; VACUUM").unwrap();
+    insert(&database, &recorded[2].0);
+    let (received, expected): (_, Vec<Span>) =
+        (site.finish("logs"), recorded.iter().flat_map(|(_, name)| trace(name, "")).collect());
+    assert_eq!(received.len(), expected.len());
+    assert_eq!(by_id(received), by_id(expected));
+}
+
+#[test]
+fn pruned_events_cause_no_false_failure() {
+    for kept in (5..160).step_by(17) {
+        let spans = trace("resume", &format!("DELETE FROM event WHERE rowid < {kept}"));
+        assert!(spans.iter().all(|span| span.error.is_none()), "from row {kept}: {:?}", outline(&spans));
+    }
+    assert_eq!(by_id(trace("resume", "DELETE FROM event WHERE type LIKE 'session%'")), by_id(trace("resume", "")));
+}
+
+#[test]
+fn a_huge_row_keeps_its_small_fields() {
+    let pad = "UPDATE event SET data = '{\"diffs\":[\"' || hex(zeroblob(3000000)) || '\"],' || substr(data, 2)
+               WHERE data LIKE '%\"exit\":1%'";
+    assert_eq!(by_id(trace("showcase", pad)), by_id(trace("showcase", "")));
+}
+
+#[test]
+fn an_unknown_schema_is_named_and_other_databases_are_passed_over() {
+    let scratch = Scratch::new();
+    let database = load(&scratch.path(DATABASE), "showcase");
+    Connection::open(scratch.path("logs/notes.db")).unwrap().execute_batch("CREATE TABLE notes (text)").unwrap();
+    let export = || run(&mut scratch.tailspan(["export", "--output", "-", "logs"]));
+    assert!(!export().expect_code(0).stderr.contains("notes.db"));
+    database.execute_batch("ALTER TABLE event RENAME TO journal").unwrap();
+    let said = export().expect_code(1).stderr;
+    assert!(said.contains("opencode.db: this database's schema is not known (no such table: event)"), "{said}");
+}
