@@ -6,8 +6,10 @@ mod export;
 mod export_job;
 mod oneshot;
 mod overlap;
+mod runs;
 mod show;
 mod signals;
+mod stats;
 mod status;
 mod watch;
 
@@ -19,6 +21,7 @@ use crate::config::{self, Command, Environment};
 pub fn run(command: Command, environment: &Environment) -> anyhow::Result<ExitCode> {
     match command {
         Command::Show(arguments) => show::run(&arguments, environment),
+        Command::Stats(arguments) => stats::run(&arguments, environment),
         Command::Watch(arguments) => watch::run(&arguments, environment),
         Command::Export(arguments) => export::run(&arguments, environment),
         Command::Exec(arguments) => exec::run(&arguments, environment),

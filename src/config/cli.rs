@@ -10,6 +10,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use globset::Glob;
 use regex::Regex;
 
+use super::filter::{RunFilter, When};
 use crate::agents::{self, Format};
 use crate::export::AlertFormat;
 use crate::export::alert::AlertKind;
@@ -17,6 +18,7 @@ use crate::export::otlp::Protocol;
 use crate::log::{self, Levels, LogFormat};
 use crate::model::content::Kinds;
 use crate::model::price::OwnPrice;
+use crate::render::{Grouping, SortKey};
 
 /// Tails coding agents' event streams and exports them as OpenTelemetry traces
 #[derive(Debug, Parser)]
@@ -44,6 +46,11 @@ pub enum Command {
         after_help = "Examples:\n  tailspan show run.jsonl\n  tailspan show ~/.claude/projects --failed --last\n  tailspan show --follow"
     )]
     Show(ShowArgs),
+    /// Add up the time, tokens, cost and failures of many runs
+    #[command(
+        after_help = "Examples:\n  tailspan stats --since yesterday --until today\n  tailspan stats --by agent --since 30d\n  tailspan stats --by tool --sort longest"
+    )]
+    Stats(StatsArgs),
     /// Follow files and export their runs as they happen, losing nothing across restarts
     #[command(
         after_help = "Examples:\n  tailspan watch\n  tailspan watch '/var/log/agents/*.jsonl' --endpoint http://jaeger:4318 --listen 127.0.0.1:9464"
@@ -76,6 +83,7 @@ impl Command {
     pub fn log_options(&self) -> log::Options {
         let common = match self {
             Self::Show(ShowArgs { common, .. })
+            | Self::Stats(StatsArgs { common, .. })
             | Self::Watch(WatchArgs { common, .. })
             | Self::Export(ExportArgs { common, .. })
             | Self::Exec(ExecArgs { common, .. })
@@ -93,21 +101,45 @@ pub struct ShowArgs {
     /// Files, directories and globs, or - for standard input [default: every agent's logs of the last 24h]
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
-    /// Only the latest run
-    #[arg(long)]
-    pub last: bool,
-    /// Only runs that failed, or in which a subagent did
-    #[arg(long)]
-    pub failed: bool,
-    /// Only the run whose trace id starts so
-    #[arg(long, value_name = "ID", value_parser = run_prefix)]
-    pub run: Option<String>,
+    #[command(flatten)]
+    pub filter: RunFilter,
     /// Draw runs as they go, open spans too
-    #[arg(long, short)]
+    #[arg(long, short, conflicts_with_all = ["json", "sort", "until"])]
     pub follow: bool,
     /// Show all thinking and text, not one line of each
     #[arg(long)]
     pub full: bool,
+    /// Draw only the agents, without their words and other tool calls
+    #[arg(long)]
+    pub agents_only: bool,
+    /// List the runs in this order [default: start]
+    #[arg(long, value_name = "KEY")]
+    pub sort: Option<SortKey>,
+    /// Print the list of runs as JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Debug, Args)]
+pub struct StatsArgs {
+    /// Files, directories and globs, or - for standard input [default: your agents' own logs]
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// What a row stands for
+    #[arg(long, value_name = "GROUP", default_value = "project")]
+    pub by: Grouping,
+    /// The order of the rows [default: cost; duration for tools, and name for days]
+    #[arg(long, value_name = "KEY")]
+    pub sort: Option<SortKey>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub filter: RunFilter,
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
@@ -219,9 +251,9 @@ pub struct Selection {
     /// Read only these agents' logs, and with no path, from their own folders
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = agent_parser())]
     pub(super) agent: Vec<String>,
-    /// Pass over conversations that were last written longer ago than this
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    pub(super) since: Option<Duration>,
+    /// Pass over conversations that were last written before this: 12h, 30d, yesterday, 18:00 or 2026-03-01
+    #[arg(long, value_name = "WHEN")]
+    pub since: Option<When>,
     /// Pass over matching files and folders; can be repeated
     #[arg(long, value_name = "GLOB", value_parser = Glob::new)]
     pub(super) exclude: Vec<Glob>,
@@ -335,7 +367,7 @@ fn alert_kinds() -> PossibleValuesParser {
     PossibleValuesParser::new(kinds.chain(["all".into()]))
 }
 
-fn run_prefix(text: &str) -> Result<String, &'static str> {
+pub(super) fn run_prefix(text: &str) -> Result<String, &'static str> {
     let is_id = (1..=32).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     is_id.then(|| text.to_ascii_lowercase()).ok_or("give the start of a trace id, as `tailspan show` lists it")
 }

@@ -3,6 +3,7 @@
 mod cli;
 mod delivery;
 mod file;
+mod filter;
 mod help;
 mod input_table;
 mod layers;
@@ -17,15 +18,15 @@ use std::time::Duration;
 use globset::Glob;
 use input_table::InputTable;
 
-pub use cli::{CheckArgs, Command, ExecArgs, ExportArgs, ShowArgs, StatusArgs, WatchArgs};
+pub use cli::{CheckArgs, Command, ExecArgs, ExportArgs, ShowArgs, StatsArgs, StatusArgs, WatchArgs};
 use cli::{Common, Selection, StateDir};
+pub use filter::{RunFilter, When};
 pub use help::command;
 pub use layers::{Parsed, parse};
 
 use crate::agents::{self, Agent};
 use crate::model::content::{Policy, Redactor};
 use crate::model::price::Prices;
-use crate::model::time::Time;
 use crate::runner::{Labels, Options};
 use crate::source::Roots;
 
@@ -147,7 +148,12 @@ impl Selection {
         if found.is_empty() {
             return self.input(paths, &[], common, environment);
         }
-        Self { since: self.since.or(Some(DEFAULT_SINCE)), ..self.clone() }.input(&found, &[], common, environment)
+        Self { since: self.since.or(Some(When::Ago(DEFAULT_SINCE))), ..self.clone() }.input(
+            &found,
+            &[],
+            common,
+            environment,
+        )
     }
 
     /// `own` is what the command itself writes.
@@ -164,11 +170,11 @@ impl Selection {
         let (paths, since) = if paths.is_empty() && !self.input.is_empty() {
             (self.labelled_paths(environment), self.since)
         } else if paths.is_empty() {
-            (self.default_paths(environment)?, self.since.or(Some(DEFAULT_SINCE)))
+            (self.default_paths(environment)?, self.since.or(Some(When::Ago(DEFAULT_SINCE))))
         } else {
             (paths.to_vec(), self.since)
         };
-        let since = since.map(|since| Time::now() - since).unwrap_or_default();
+        let since = since.map(When::time).unwrap_or_default();
         let files: Vec<PathBuf> = paths.iter().filter(|path| !crate::source::pipe::is_pipe(path)).cloned().collect();
         let excluded = self.exclude.iter().map(|glob| plain(glob, environment)).collect::<Result<Vec<_>, _>>()?;
         Ok(Input {

@@ -45,6 +45,8 @@ pub struct FinishedSpans {
     /// Spans of history, which are exported but not counted.
     pub history: Vec<Span>,
     pub stuck: Vec<Stuck>,
+    /// The ids of those spans that are `incomplete` only because no more input came.
+    pub cut_off: Vec<u64>,
     /// OTLP/JSON requests that were found in the input, each with its length in bytes.
     pub requests: Vec<(ExportTraceServiceRequest, usize)>,
 }

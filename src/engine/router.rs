@@ -148,10 +148,13 @@ impl Engine {
     }
 
     pub(super) fn time_out(&mut self, archive: &dyn Archive, key: Key, timeout: Timeout, context: &Context) {
+        let before = self.finished.spans.len();
         self.with_reader(archive, key, self.last_stamp(key), context, |reader, context, out| {
             reader.handle_timeout(timeout, context, out);
         });
         self.release_untimed(archive, key);
+        let cut_off = self.finished.spans[before..].iter().filter(|span| span.ending == Ending::Incomplete);
+        self.finished.cut_off.extend(cut_off.map(|span| span.id));
         if timeout == Timeout::Final
             && let Some(conversation) = self.conversations.get_mut(key).filter(|conversation| conversation.is_open())
         {

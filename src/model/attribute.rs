@@ -194,6 +194,13 @@ impl Attributes {
         }
     }
 
+    pub fn number(&self, attribute: Attribute) -> Option<f64> {
+        match self.get(attribute)? {
+            Value::Float(number) => Some(*number),
+            _ => None,
+        }
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &(Attribute, Value)> {
         self.0.iter()
     }

@@ -67,7 +67,7 @@ impl Line {
         }
     }
 
-    /// What takes no room is left out.
+    /// Appends a cell, unless its width is zero.
     fn put(&mut self, Cell { style, text, width }: Cell) {
         match self.pieces.last_mut() {
             _ if width == 0 => {}
@@ -97,6 +97,20 @@ impl Line {
     pub(super) fn padded(self, width: usize) -> Self {
         let gap = " ".repeat(width.saturating_sub(self.width));
         self.with(PLAIN, &gap)
+    }
+
+    /// Without the spaces at its end.
+    pub(super) fn trimmed(mut self) -> Self {
+        while let Some((_, last)) = self.pieces.last_mut() {
+            let kept = last.trim_end_matches(' ').len();
+            self.width -= last.len() - kept;
+            last.truncate(kept);
+            if kept > 0 {
+                break;
+            }
+            self.pieces.pop();
+        }
+        self
     }
 
     pub(super) fn right_aligned(self, width: usize) -> Self {

@@ -11,26 +11,54 @@ mod palette;
 mod progress;
 mod prose;
 mod rows;
+mod spending;
+mod stats;
 mod summary;
 mod waterfall;
 mod words;
 
+use clap::ValueEnum;
 use jiff::tz::TimeZone;
 
 pub use line::Line;
 pub use list::{Listing, list};
-pub use outline::Outline;
+pub use outline::{Outline, has_failure};
 pub use progress::Progress;
+pub use stats::{Grouping, Stats};
 pub use waterfall::{frame, waterfall};
 
 use crate::model::time::Time;
+
+/// How much of a run is drawn.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Detail {
+    /// All text is wrapped, and none is cut or folded.
+    pub full: bool,
+    /// Words are left out, and so are calls that started no subagent.
+    pub agents_only: bool,
+}
+
+/// The order of a list of runs, or of the rows of `stats`. Sizes are sorted with the largest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum SortKey {
+    #[value(alias = "started")]
+    Start,
+    #[value(alias = "project")]
+    Name,
+    #[value(alias = "time")]
+    Duration,
+    Longest,
+    Cost,
+    Tokens,
+    Count,
+    Failed,
+}
 
 #[derive(Clone, Debug)]
 pub struct View {
     /// No line is wider than this.
     pub width: usize,
-    /// All text is wrapped, and none is cut or folded.
-    pub full: bool,
+    pub detail: Detail,
     pub zone: TimeZone,
 }
 
@@ -39,7 +67,7 @@ impl View {
         time.timestamp().to_zoned_datetime(self.zone.clone()).strftime(pattern).to_string()
     }
 
-    /// A remark of our own, wrapped.
+    /// A sentence of tailspan's own, wrapped.
     pub fn remark(&self, text: &str) -> Vec<Line> {
         Line::of(palette::PLAIN, text).wrap(self.width, usize::MAX)
     }

@@ -91,7 +91,7 @@ pub struct Outline<'a> {
     /// In the order of their starts.
     pub(super) nodes: Vec<Node<'a>>,
     pub(super) root: usize,
-    /// How long an open run has given no sign of life.
+    /// How long ago an open run last changed.
     pub(super) quiet: Duration,
 }
 
@@ -101,7 +101,7 @@ impl<'a> Outline<'a> {
         Self::new(spans, &[], Duration::ZERO)
     }
 
-    /// `open` is a preview, so what is `incomplete` there is still running, and has been for `quiet` since.
+    /// `open` is a preview of the spans that have not ended. It last changed `quiet` ago.
     pub fn new(finished: &'a [Span], open: &'a [Span], quiet: Duration) -> Option<Self> {
         // A copy of a file gives the same spans again.
         let mut seen = FxHashSet::default();
@@ -145,26 +145,39 @@ impl<'a> Outline<'a> {
         &self.nodes[self.root]
     }
 
+    pub(super) fn agents(&self) -> impl Iterator<Item = &Node<'a>> {
+        self.nodes.iter().filter(|node| node.is_agent())
+    }
+
     pub(super) fn subagents(&self) -> impl Iterator<Item = &Node<'a>> {
         self.nodes.iter().filter(|node| node.span.is_subagent())
     }
 
-    /// When the input ended, if the run was still at work then.
-    pub fn cut_off_at(&self) -> Option<Time> {
-        (self.root().state == State::Incomplete).then_some(self.root().end)
-    }
-
     /// Whether the run or one of its subagents has failed.
     pub fn has_failure(&self) -> bool {
-        self.nodes.iter().any(|node| node.is_agent() && node.state.is_failure())
+        self.agents().any(|agent| agent.state.is_failure())
     }
 
-    /// The one subagent that a call ran, if the call has nothing of its own to tell.
+    /// The one subagent that a call ran, if the call's row would only repeat the subagent's.
     pub(super) fn sole_subagent(&self, call: &Node) -> Option<&Node<'a>> {
         let [only] = call.children[..] else { return None };
         let agent = &self.nodes[only];
         let adds_nothing = call.span.summary().is_none_or(|summary| Some(summary) == agent.span.summary());
         (agent.is_agent() && call.state == agent.state && adds_nothing).then_some(agent)
+    }
+
+    /// The agent that made a call, also one inside another call.
+    pub(super) fn caller(&self, call: &Node) -> Option<&Node<'a>> {
+        let parent = |node: &Node| node.parent.map(|parent| &self.nodes[parent]);
+        std::iter::successors(parent(call), |node| parent(node)).find(|node| node.is_agent())
+    }
+
+    /// Whether a call, or one inside it, started a subagent.
+    pub(super) fn leads_to_agent(&self, call: &Node) -> bool {
+        call.children
+            .iter()
+            .map(|child| &self.nodes[*child])
+            .any(|child| child.is_agent() || self.leads_to_agent(child))
     }
 
     /// What a call did, with paths in the run's own directory made relative.
@@ -179,6 +192,11 @@ impl<'a> Outline<'a> {
         let moves = summary.split(' ').any(|word| word == "cd");
         summary.split(' ').map(|word| relative(word).filter(|_| !moves).unwrap_or(word)).collect::<Vec<_>>().join(" ")
     }
+}
+
+/// [`Outline::has_failure`] for the spans of a finished run.
+pub fn has_failure(spans: &[Span]) -> bool {
+    spans.iter().any(|span| span.kind == SpanKind::Agent && span.ending.is_failure())
 }
 
 fn node(span: &Span, open: bool, now: Time) -> Node<'_> {

@@ -1,11 +1,12 @@
-//! What is said of a run, from top to bottom.
+//! The rows of a run's waterfall, from top to bottom.
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
+use super::Detail;
 use super::outline::{Node, Outline, State};
 use super::palette::BAD;
-use super::words::{self, Saying};
+use super::words::{self, EventText};
 use crate::model::attribute::Attribute;
 use crate::model::event::{Ending, Note};
 use crate::model::span::{EventName, SpanEvent};
@@ -34,12 +35,12 @@ pub enum Body<'a> {
     /// One call, or a streak.
     Calls(Vec<&'a Node<'a>>),
     Words {
-        saying: Saying<'a>,
+        shown: EventText<'a>,
         most_lines: usize,
     },
 }
 
-/// What stays longest when a run does not fit comes first. No row ranks before the row that it hangs from.
+/// When a run does not fit, rows of a later rank are dropped first. No row ranks before its parent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     OpenAgent,
@@ -71,13 +72,13 @@ impl<'a> Row<'a> {
     }
 }
 
-pub fn rows<'a>(outline: &'a Outline<'a>, full: bool) -> Vec<Row<'a>> {
+pub fn rows<'a>(outline: &'a Outline<'a>, detail: Detail) -> Vec<Row<'a>> {
     let mut rows = Vec::new();
     let mut pending = vec![Row::of_agent(outline.root(), None, 0)];
     while let Some(row) = pending.pop() {
         let mut below = match &row.body {
-            Body::Agent { .. } => under_agent(outline, &row, full),
-            Body::Calls(calls) => calls.iter().flat_map(|call| under_call(outline, &row, call, full)).collect(),
+            Body::Agent { .. } => under_agent(outline, &row, detail),
+            Body::Calls(calls) => calls.iter().flat_map(|call| under_call(outline, &row, call, detail)).collect(),
             Body::Words { .. } => Vec::new(),
         };
         below.iter_mut().for_each(|child| child.rank = child.rank.max(row.rank));
@@ -101,27 +102,37 @@ pub fn keep(rows: &mut Vec<Row>, room: usize) {
     rows.retain(|_| kept.next() == Some(true));
 }
 
-fn under_agent<'a>(outline: &'a Outline<'a>, row: &Row<'a>, full: bool) -> Vec<Row<'a>> {
-    let (agent, depth) = (row.agent, row.depth + 1);
-    let mut rows = sayings(agent, depth, full);
-    for call in agent.children.iter().map(|child| &outline.nodes[*child]) {
-        let time = call.span.start;
-        rows.push(match outline.sole_subagent(call) {
-            Some(subagent) => Row { time, ..Row::of_agent(subagent, Some(call), depth) },
-            None => {
-                let row = Row::under(agent, depth, time, Body::Calls(vec![call]));
-                let rank = match (call.children.is_empty(), call.open) {
-                    (true, false) => row.rank,
-                    (true, true) => Rank::Present,
-                    (false, true) => Rank::OpenAgent,
-                    (false, false) => Rank::EndedAgent,
-                };
-                Row { rank, ..row }
-            }
-        });
-    }
-    // The failure that ended the agent is told last, once.
-    for call in agent.model_calls.iter().filter(|call| call.ending.cause() != agent.span.ending.cause()) {
+/// The rows for the calls and subagents directly under `parent`, which is the node of `row`.
+fn branches<'a>(outline: &'a Outline<'a>, row: &Row<'a>, parent: &'a Node<'a>, detail: Detail) -> Vec<Row<'a>> {
+    let depth = row.depth + 1;
+    let branch = |node: &'a Node<'a>| {
+        let time = node.span.start;
+        if node.is_agent() {
+            return Row::of_agent(node, None, depth);
+        }
+        if let Some(subagent) = outline.sole_subagent(node) {
+            return Row { time, ..Row::of_agent(subagent, Some(node), depth) };
+        }
+        let call = Row::under(row.agent, depth, time, Body::Calls(vec![node]));
+        let rank = match (outline.leads_to_agent(node), node.open) {
+            (false, false) => call.rank,
+            (false, true) => Rank::Present,
+            (true, true) => Rank::OpenAgent,
+            (true, false) => Rank::EndedAgent,
+        };
+        Row { rank, ..call }
+    };
+    let children = parent.children.iter().map(|child| &outline.nodes[*child]);
+    children.filter(|node| !detail.agents_only || node.is_agent() || outline.leads_to_agent(node)).map(branch).collect()
+}
+
+fn under_agent<'a>(outline: &'a Outline<'a>, row: &Row<'a>, detail: Detail) -> Vec<Row<'a>> {
+    let (agent, depth, full) = (row.agent, row.depth + 1, detail.full);
+    let mut rows = if detail.agents_only { Vec::new() } else { event_rows(agent, depth, full) };
+    rows.extend(branches(outline, row, agent, detail));
+    // The failure that ended the agent is shown once, as its last row.
+    let calls = agent.model_calls.iter().filter(|call| call.ending.cause() != agent.span.ending.cause());
+    for call in calls.filter(|_| !detail.agents_only) {
         rows.extend(cause(&call.ending, "✗", full).map(|body| Row::under(agent, depth, call.end, body)));
     }
     rows.sort_by_key(|row| row.time);
@@ -133,20 +144,19 @@ fn under_agent<'a>(outline: &'a Outline<'a>, row: &Row<'a>, full: bool) -> Vec<R
     rows
 }
 
-fn under_call<'a>(outline: &'a Outline<'a>, row: &Row<'a>, call: &'a Node<'a>, full: bool) -> Vec<Row<'a>> {
-    let subagents = || call.children.iter().map(|child| &outline.nodes[*child]);
-    let mut rows: Vec<Row> = subagents().map(|agent| Row::of_agent(agent, None, row.depth + 1)).collect();
-    if subagents().all(|agent| agent.span.ending.cause() != call.span.ending.cause()) {
-        let ending = cause(&call.span.ending, "", full);
+fn under_call<'a>(outline: &'a Outline<'a>, row: &Row<'a>, call: &'a Node<'a>, detail: Detail) -> Vec<Row<'a>> {
+    let mut rows = branches(outline, row, call, detail);
+    if call.children.iter().all(|child| outline.nodes[*child].span.ending.cause() != call.span.ending.cause()) {
+        let ending = cause(&call.span.ending, "", detail.full);
         rows.extend(ending.map(|body| Row::under(row.agent, row.depth + 1, row.time, body)));
     }
     rows
 }
 
-fn sayings<'a>(agent: &'a Node<'a>, depth: usize, full: bool) -> Vec<Row<'a>> {
+fn event_rows<'a>(agent: &'a Node<'a>, depth: usize, full: bool) -> Vec<Row<'a>> {
     let is_retry = |event: &SpanEvent| event.name == EventName::Note(Note::ApiRetry);
     let latest =
-        |name| agent.events.iter().rposition(|event| event.name == name && words::saying(event, false).is_some());
+        |name| agent.events.iter().rposition(|event| event.name == name && words::event_text(event, false).is_some());
     let (answer, thought) = (latest(EventName::Text), latest(EventName::Thinking));
     // A run's own prompt is its title.
     let title = agent.events.iter().position(|event| event.name == EventName::Prompt).filter(|_| agent.span.is_root());
@@ -154,11 +164,11 @@ fn sayings<'a>(agent: &'a Node<'a>, depth: usize, full: bool) -> Vec<Row<'a>> {
     for (index, event) in agent.events.iter().enumerate().filter(|(index, _)| Some(*index) != title) {
         let attempt = |event: &SpanEvent| event.attributes.count(Attribute::Attempt);
         let goes_on = agent.events.get(index + 1).is_some_and(|next| is_retry(next) && attempt(next) > attempt(event));
-        let Some(saying) = words::saying(event, full).filter(|_| full || !(is_retry(event) && goes_on)) else {
+        let Some(shown) = words::event_text(event, full).filter(|_| full || !(is_retry(event) && goes_on)) else {
             continue;
         };
         let is_result = Some(index) == answer && agent.span.is_root() && agent.state == State::Ok;
-        let body = Body::Words { saying, most_lines: if is_result { ANSWER_LINES } else { 1 } };
+        let body = Body::Words { shown, most_lines: if is_result { ANSWER_LINES } else { 1 } };
         let row = Row::under(agent, depth, event.time, body);
         let is_present =
             agent.open && (Some(index) == thought.or(answer) || is_retry(event) && index + 1 == agent.events.len());
@@ -167,11 +177,11 @@ fn sayings<'a>(agent: &'a Node<'a>, depth: usize, full: bool) -> Vec<Row<'a>> {
     rows
 }
 
-/// Being cut off has one cause for the whole run, which its summary gives.
+/// `None` for `incomplete`, whose cause is the same for the whole run and stands in its footing.
 fn cause<'a>(ending: &'a Ending, mark: &'static str, full: bool) -> Option<Body<'a>> {
     let cause = ending.cause().filter(|_| *ending != Ending::Incomplete)?;
     let text = if full { Cow::from(cause) } else { words::gist(cause).into() };
-    Some(Body::Words { saying: Saying { mark, style: BAD, text }, most_lines: CAUSE_LINES })
+    Some(Body::Words { shown: EventText { mark, style: BAD, text }, most_lines: CAUSE_LINES })
 }
 
 fn fold_streaks(rows: Vec<Row>) -> Vec<Row> {

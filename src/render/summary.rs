@@ -1,4 +1,4 @@
-//! What stands above a run's tree and below it. The outcome is below, where a long run leaves the reader.
+//! The heading above a run's tree and the footing below it. The outcome is in the footing, which stays on screen.
 
 use std::time::Duration;
 
@@ -6,9 +6,10 @@ use super::View;
 use super::line::Line;
 use super::outline::{Node, Outline, State};
 use super::palette::{BAD, FAINT, NOTICE, PLAIN, STRONG};
+use super::spending::Spending;
 use super::{prose, words};
 use crate::log::counted;
-use crate::model::attribute::{Attribute, Value};
+use crate::model::attribute::Attribute;
 use crate::model::span::{EventName, SpanKind};
 
 const TITLE_LINES: usize = 2;
@@ -38,7 +39,7 @@ pub fn heading(outline: &Outline, view: &View, brief: bool) -> Vec<Line> {
     let mut lines = flow(facts, view.width);
     if !prompt.is_empty() {
         let room = view.width.saturating_sub(2);
-        let title = if view.full {
+        let title = if view.detail.full {
             Line::verbatim(STRONG, prompt, room)
         } else {
             prose::flat(STRONG, prompt, (room + 1) * TITLE_LINES).wrap(room, TITLE_LINES)
@@ -65,7 +66,7 @@ pub fn totals(outline: &Outline) -> Vec<Line> {
     }
     if outline.subagents().next().is_some() {
         let mut part = Line::of(PLAIN, &counted(outline.subagents().count() as u64, "subagent"));
-        for state in [State::Running, State::Failed, State::Incomplete, State::Interrupted] {
+        for state in [State::Running, State::Failed, State::Incomplete, State::Interrupted, State::Unknown] {
             let count = outline.subagents().filter(|agent| agent.state == state).count();
             if count > 0 {
                 part = part.with(PLAIN, ", ").with(state.style(), &format!("{count} {}", state.word()));
@@ -84,8 +85,10 @@ pub fn totals(outline: &Outline) -> Vec<Line> {
     if both.width() > 0 {
         parts.push(Line::of(PLAIN, "tokens ").then(both));
     }
-    if let Some(Value::Float(cost)) = attributes.get(Attribute::Cost) {
-        parts.push(Line::of(PLAIN, &words::dollars(*cost)));
+    // A sum that lacks a part says little of one run.
+    let spending = Spending::of_run(outline);
+    if !spending.cost.is_partial && (spending.cost.known > 0.0 || attributes.get(Attribute::Cost).is_some()) {
+        parts.push(Line::of(PLAIN, &spending.dollars()));
     }
     parts
 }
@@ -97,7 +100,7 @@ pub fn footing(outline: &Outline, view: &View) -> Vec<Line> {
     let counts = [(models, "model call"), (tools, "tool call")].into_iter().filter(|(count, _)| *count > 0);
     let counts =
         Line::of(FAINT, &counts.map(|(count, noun)| counted(count as u64, noun)).collect::<Vec<_>>().join(", "));
-    if view.full || parts.iter().map(|part| part.width() + 3).sum::<usize>() + counts.width() <= view.width {
+    if view.detail.full || parts.iter().map(|part| part.width() + 3).sum::<usize>() + counts.width() <= view.width {
         parts.push(counts);
     }
     let mut lines = flow(parts, view.width);

@@ -1,33 +1,35 @@
 //! Lays a run out in three columns: the tree, durations and time bars.
 
+use std::time::Duration;
+
 use anstyle::Style;
 
-use super::View;
 use super::bar::{Scale, Weight};
 use super::guides::{Guide, guides};
 use super::line::Line;
 use super::outline::{Node, Outline, State};
 use super::palette::{FAINT, NOTICE, PLAIN, STRONG};
 use super::rows::{self, Body, Row};
-use super::{prose, summary, words};
+use super::{Detail, View, prose, summary, words};
 use crate::log::counted;
 use crate::model::attribute::Attribute;
+use crate::model::time::Time;
 
 /// A duration and the space before it.
 const DURATION_WIDTH: usize = 7;
 const MIN_WIDTH_FOR_DURATIONS: usize = 24;
 const MIN_WIDTH_FOR_BARS: usize = 50;
-/// The least of a description that is worth showing.
-const MIN_DESCRIPTION: usize = 12;
+/// So much of a subagent's task is shown before its totals and tags get any room.
+const MIN_DESCRIPTION: usize = 30;
 /// The least height in which an open run is worth drawing beside others.
 const MIN_RUN_HEIGHT: usize = 7;
 
 /// A whole run.
 pub fn waterfall(outline: &Outline, view: &View) -> Vec<Line> {
-    let sheet = Sheet::new(outline, view, false);
+    let sheet = Layout::new(outline, view, false);
     let mut lines = summary::heading(outline, view, false);
     lines.push(sheet.axis());
-    lines.extend(sheet.draw(&rows::rows(outline, view.full)));
+    lines.extend(sheet.draw(&rows::rows(outline, view.detail)));
     lines.push(Line::default());
     lines.extend(summary::footing(outline, view));
     lines.into_iter().map(|line| line.clipped(view.width)).collect()
@@ -60,7 +62,7 @@ pub fn frame(outlines: &[Outline], view: &View, height: usize) -> Vec<Line> {
 }
 
 fn fitted(outline: &Outline, view: &View, height: usize) -> Vec<Line> {
-    let mut rows = rows::rows(outline, false);
+    let mut rows = rows::rows(outline, Detail { full: false, ..view.detail });
     if rows.len() < height {
         let whole = waterfall(outline, view);
         if whole.len() <= height {
@@ -70,7 +72,7 @@ fn fitted(outline: &Outline, view: &View, height: usize) -> Vec<Line> {
     let all = rows.len();
     rows::keep(&mut rows, height.saturating_sub(2));
     let mut lines = summary::heading(outline, view, true);
-    lines.extend(Sheet::new(outline, view, true).draw(&rows));
+    lines.extend(Layout::new(outline, view, true).draw(&rows));
     let mut totals = summary::totals(outline);
     if rows.len() < all {
         totals.push(Line::of(FAINT, &format!("{} hidden", counted((all - rows.len()) as u64, "row"))));
@@ -79,9 +81,10 @@ fn fitted(outline: &Outline, view: &View, height: usize) -> Vec<Line> {
     lines
 }
 
-struct Sheet<'a> {
+struct Layout<'a> {
     outline: &'a Outline<'a>,
     full: bool,
+    agents_only: bool,
     /// Each row gets one line.
     tight: bool,
     tree_width: usize,
@@ -90,7 +93,7 @@ struct Sheet<'a> {
     scale: Scale,
 }
 
-impl<'a> Sheet<'a> {
+impl<'a> Layout<'a> {
     fn new(outline: &'a Outline<'a>, view: &View, tight: bool) -> Self {
         let width = match view.width {
             ..MIN_WIDTH_FOR_BARS => 0,
@@ -100,7 +103,15 @@ impl<'a> Sheet<'a> {
         let text_width = view.width - if width > 0 { width + 1 } else { 0 };
         let tree_width = text_width - if view.width >= MIN_WIDTH_FOR_DURATIONS { DURATION_WIDTH } else { 0 };
         let scale = Scale { start: outline.root().span.start, length: outline.root().duration(), width };
-        Self { outline, full: view.full && !tight, tight, tree_width, text_width, scale }
+        Self {
+            outline,
+            full: view.detail.full && !tight,
+            agents_only: view.detail.agents_only,
+            tight,
+            tree_width,
+            text_width,
+            scale,
+        }
     }
 
     fn axis(&self) -> Line {
@@ -116,7 +127,7 @@ impl<'a> Sheet<'a> {
         let draw = |(row, guide): (&Row, Guide)| match &row.body {
             Body::Agent { call } => self.agent(row.agent, *call, &guide),
             Body::Calls(calls) => self.calls(row.agent, calls, &guide),
-            Body::Words { saying, most_lines } => self.words(row, saying, *most_lines, &guide),
+            Body::Words { shown, most_lines } => self.words(row, shown, *most_lines, &guide),
         };
         rows.iter().zip(guides).flat_map(draw).collect()
     }
@@ -133,17 +144,23 @@ impl<'a> Sheet<'a> {
         let name = Line::of(FAINT, &tool.map(|tool| format!("{tool} › ")).unwrap_or_default())
             .with(style.bold(), &agent.span.subject);
         let lead = guide.first.clone().with(style, mark).with(PLAIN, " ");
-        let head = lead.then(name).beside(PLAIN, " ", tagged(agent.state, &tags));
         let description = agent.span.summary().filter(|_| !agent.span.is_root()).unwrap_or_default();
         let description = Line::flat(PLAIN, description, usize::MAX);
 
-        // The model gives way to the description, and most of the description to the tokens.
-        let (model, tokens) = (model(agent), tokens(agent));
+        // Where room is short, the model goes first, then the totals, and then the tags that the mark makes up for.
+        let wanted = description.width().min(MIN_DESCRIPTION);
+        let name = lead.then(name);
+        let mut head = name.clone().beside(PLAIN, " ", tagged(agent.state, &tags));
+        if !self.full && head.width() + 1 + wanted > self.tree_width {
+            let state = if agent.state == State::Running { State::Ok } else { agent.state };
+            head = name.beside(PLAIN, " ", tagged(state, &[]));
+        }
+        let (model, totals) = (model(agent), totals(agent, self.agents_only));
         let room = self.tree_width.saturating_sub(head.width() + 2);
-        let aside = if description.width() + model.width() + tokens.width() + 2 <= room {
-            model.beside(PLAIN, "  ", tokens)
-        } else if description.width().min(MIN_DESCRIPTION) + tokens.width() <= room {
-            tokens
+        let aside = if description.width() + model.width() + totals.width() + 2 <= room {
+            model.beside(PLAIN, "  ", totals)
+        } else if wanted + totals.width() <= room {
+            totals
         } else {
             Line::default()
         };
@@ -170,7 +187,7 @@ impl<'a> Sheet<'a> {
         summaries.retain(|summary| !summary.is_empty());
         summaries.dedup();
         let what = Line::flat(PLAIN, &summaries.join(", "), if self.full { usize::MAX } else { self.tree_width });
-        let took = calls.iter().fold(std::time::Duration::ZERO, |sum, call| sum.saturating_add(call.duration()));
+        let took = covered(calls);
         let bar = self.scale.bar(style, calls.iter().map(|call| (call.span.start, call.end, Weight::Heavy)));
         self.branch(head, what, Line::default(), Line::of(FAINT, &words::duration(took)), bar, guide)
     }
@@ -191,14 +208,14 @@ impl<'a> Sheet<'a> {
         [self.with_bar(text, bar)].into_iter().chain(below).collect()
     }
 
-    fn words(&self, row: &Row, saying: &words::Saying, most_lines: usize, guide: &Guide) -> Vec<Line> {
+    fn words(&self, row: &Row, shown: &words::EventText, most_lines: usize, guide: &Guide) -> Vec<Line> {
         let mut lead = guide.first.clone();
         let mut indent = guide.further.clone();
-        if !saying.mark.is_empty() {
-            let style = if saying.style.get_fg_color().is_some() { saying.style } else { row.agent.colour };
-            (lead, indent) = (lead.with(style, saying.mark).with(PLAIN, " "), indent.with(PLAIN, "  "));
+        if !shown.mark.is_empty() {
+            let style = if shown.style.get_fg_color().is_some() { shown.style } else { row.agent.colour };
+            (lead, indent) = (lead.with(style, shown.mark).with(PLAIN, " "), indent.with(PLAIN, "  "));
         }
-        let (style, text, room) = (saying.style, &*saying.text, self.text_width.saturating_sub(lead.width()));
+        let (style, text, room) = (shown.style, &*shown.text, self.text_width.saturating_sub(lead.width()));
         let lines = match most_lines {
             _ if self.full => Line::verbatim(style, text, room),
             2.. if !self.tight => prose::opening(style, text, room, most_lines),
@@ -206,12 +223,22 @@ impl<'a> Sheet<'a> {
         };
         let mut lines = lines.into_iter();
         let first = lead.then(lines.next().unwrap_or_default());
-        let first = if saying.mark.is_empty() { first } else { self.with_bar(first, self.scale.dot(FAINT, row.time)) };
+        let first = if shown.mark.is_empty() { first } else { self.with_bar(first, self.scale.dot(FAINT, row.time)) };
         [first].into_iter().chain(lines.map(|line| indent.clone().then(line))).collect()
     }
 }
 
-/// What went wrong takes the colour of that, and all else its agent's.
+/// The time during which at least one of the calls ran. They are in the order of their starts.
+fn covered(calls: &[&Node]) -> Duration {
+    let (mut sum, mut until) = (Duration::ZERO, Time::default());
+    for call in calls {
+        sum += call.end.since(call.span.start.max(until));
+        until = until.max(call.end);
+    }
+    sum
+}
+
+/// A row has its agent's colour, unless it did not end well.
 fn tint(state: State, own: Style) -> Style {
     if matches!(state, State::Ok | State::Running) { own } else { state.style() }
 }
@@ -229,7 +256,11 @@ fn model(agent: &Node) -> Line {
     name.map(|name| Line::of(FAINT, &format!("{name} ×{}", agent.model_calls.len()))).unwrap_or_default()
 }
 
-fn tokens(agent: &Node) -> Line {
+/// The tokens of an agent with all under it, or its estimated cost if that is known and `prefers_cost`.
+fn totals(agent: &Node, prefers_cost: bool) -> Line {
+    if let Some(cost) = agent.span.attributes.number(Attribute::TotalEstimatedCost).filter(|_| prefers_cost) {
+        return Line::of(FAINT, &format!("~{}", words::dollars(cost)));
+    }
     let count = |attribute, arrow| {
         let count = agent.span.attributes.count(attribute);
         count.map(|count| Line::of(FAINT, &format!("{arrow}{}", words::amount(count)))).unwrap_or_default()

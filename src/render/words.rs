@@ -27,7 +27,8 @@ pub fn amount(count: u64) -> String {
         ..1_000 => count.to_string(),
         1_000..9_950 => format!("{:.1}k", count as f64 / 1e3),
         9_950..999_500 => format!("{:.0}k", count as f64 / 1e3),
-        _ => format!("{:.1}M", count as f64 / 1e6),
+        999_500..999_950_000 => format!("{:.1}M", count as f64 / 1e6),
+        _ => format!("{:.2}B", count as f64 / 1e9),
     }
 }
 
@@ -51,14 +52,14 @@ pub fn gist(cause: &str) -> String {
 }
 
 /// An event as it is shown.
-pub struct Saying<'a> {
+pub struct EventText<'a> {
     pub mark: &'static str,
     pub style: Style,
     pub text: std::borrow::Cow<'a, str>,
 }
 
 /// `None` for a block without words, and for a hook that went well unless `full`.
-pub fn saying(event: &SpanEvent, full: bool) -> Option<Saying<'_>> {
+pub fn event_text(event: &SpanEvent, full: bool) -> Option<EventText<'_>> {
     let attributes = &event.attributes;
     let content = attributes.text(Attribute::Content);
     let (mark, style, text) = match event.name {
@@ -78,7 +79,7 @@ pub fn saying(event: &SpanEvent, full: bool) -> Option<Saying<'_>> {
         EventName::Note(Note::Hook) => ("·", FAINT, full.then(|| hook(attributes))?.into()),
         EventName::Note(_) => ("!", NOTICE, notice(event).into()),
     };
-    Some(Saying { mark, style, text })
+    Some(EventText { mark, style, text })
 }
 
 fn phrase<const N: usize>(opening: &str, parts: [Option<String>; N]) -> String {

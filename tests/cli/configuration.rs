@@ -13,7 +13,7 @@ use crate::support::receiver::Receiver;
 use crate::support::script::Script;
 use crate::support::{Outcome, Scratch, run, wait_until};
 
-const COMMANDS: [&str; 6] = ["show", "watch", "export", "exec", "status", "check"];
+const COMMANDS: [&str; 7] = ["show", "stats", "watch", "export", "exec", "status", "check"];
 
 fn project_file(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

@@ -208,3 +208,20 @@ fn content_settings_apply() {
     assert_has(&bare, &["✗ Plan [failed]"]);
     assert!(!["shop", "Try", "Quokka", "Wombat", "Numbat"].iter().any(|word| bare.contains(word)), "{bare}");
 }
+
+#[test]
+fn a_folded_row_has_the_time_that_its_calls_covered() {
+    let mut script = Script::new("s");
+    for number in 0..60 {
+        script.call(MAIN, &number.to_string(), "Fetch", json!({}));
+    }
+    (0..60).for_each(|number| _ = script.result(MAIN, &number.to_string(), Ok("")));
+    assert_has(&show_lines(&script.end("Done.").take(), 80, &[]), &["Fetch ×60 1m59s"]);
+}
+
+#[test]
+fn a_narrow_row_keeps_the_task_and_gives_up_its_tags() {
+    let mut script = Script::at("s", jiff::Timestamp::now());
+    script.spawn(MAIN, "a", "general-purpose", "Research the closing of accounts").think("a", "Hm.");
+    assert_has(&show_lines(&script.take(), 80, &[]), &["○ general-purpose Research the closing of accounts"]);
+}

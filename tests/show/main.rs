@@ -6,6 +6,7 @@ mod support;
 mod drawing;
 mod following;
 mod picking;
+mod stats;
 mod streams;
 mod terminal;
 

@@ -26,7 +26,7 @@ fn week() -> Scratch {
 
 fn days(scratch: &Scratch, flags: &[&str]) -> Vec<u32> {
     let shown = show(&scratch.path("runs"), 100, flags);
-    shown.split("» Day ").skip(1).map(|rest| rest[..1].parse().unwrap()).collect()
+    shown.split("2026-03-0").skip(1).map(|rest| rest[..1].parse().unwrap()).collect()
 }
 
 fn id_of(scratch: &Scratch, day: u32) -> String {
@@ -38,19 +38,18 @@ fn many_runs_are_listed_oldest_first() {
     let scratch = week();
     let id = |day| id_of(&scratch, day)[..8].to_owned();
     let expected = [
-        "RUN       STARTED           PROJECT  OUTCOME       SUBAGENTS     TOOK  PROMPT".to_owned(),
-        format!("{}  2026-03-01 09:00  shop     ✓ ok                        3.0s  » Day 1.", id(1)),
-        format!("{}  2026-03-02 09:00  shop     ✓ ok          1/1 failed    7.0s  » Day 2.", id(2)),
-        format!("{}  2026-03-03 09:00  shop     ✓ ok                        3.0s  » Day 3.", id(3)),
-        format!("{}  2026-03-04 09:00  shop     ✗ incomplete                2.0s  » Day 4.", id(4)),
+        "RUN       STARTED           PROJECT  OUTCOME       SUBAGENTS   TOOK".to_owned(),
+        format!("{}  2026-03-01 09:00  shop     ✓ ok                      3.0s", id(1)),
+        format!("{}  2026-03-02 09:00  shop     ✓ ok          1/1 failed  7.0s", id(2)),
+        "  ↳ Plan: No.".to_owned(),
+        format!("{}  2026-03-03 09:00  shop     ✓ ok                      3.0s", id(3)),
+        format!("{}  2026-03-04 09:00  shop     ✗ incomplete              2.0s", id(4)),
+        "  ↳ the input ended while this was still at work".to_owned(),
     ];
     let listed = show(&scratch.path("runs"), 120, &[]);
-    assert_eq!(listed.lines().take(5).collect::<Vec<_>>(), expected);
+    assert_eq!(listed.lines().take(7).collect::<Vec<_>>(), expected);
     assert!(listed.ends_with("\n\n6 runs. Pick with --run ID, --last or --failed.\n"), "{listed}");
-    assert_has(
-        &show(&scratch.path("runs"), 80, &[]),
-        &[&format!("{} Mar 02 09:00 shop ✓ ok 1/1 failed » Day 2.", id(2))],
-    );
+    assert_has(&show(&scratch.path("runs"), 80, &[]), &[&format!("{} Mar 02 09:00 shop ✓ ok 1/1 failed 7.0s", id(2))]);
     assert!(show(&scratch.path("runs"), 30, &[]).lines().all(|line| line.chars().count() <= 30));
 }
 
@@ -62,6 +61,10 @@ fn flags_pick_runs() {
     assert_eq!(days(&scratch, &["--failed", "--last"]), [4]);
     assert_eq!(days(&scratch, &["--run", &id_of(&scratch, 3)[..8].to_uppercase()]), [3]);
     assert_eq!(days(&scratch, &["--exclude", "[3-6].jsonl"]), [1, 2]);
+    assert_eq!(days(&scratch, &["--since", "2026-03-02", "--until", "2026-03-04 09:00"]), [2, 3]);
+    assert_eq!(days(&scratch, &["--until", "2026-03-04T08:00:00-02:00", "--last"]), [4]);
+    assert_eq!(days(&scratch, &["--sort", "duration"]), [2, 1, 3, 5, 6, 4]);
+    assert_eq!(show(&scratch.path("runs"), 100, &["--since", "yesterday"]), "No run in that time.\n");
     assert_has(&show(&scratch.path("runs"), 100, &["--failed"]), &["✗ Plan [failed]", "✗ claude-code [incomplete]"]);
 }
 
@@ -113,9 +116,33 @@ fn with_no_path_it_reads_the_last_day_of_transcripts_and_says_so() {
 }
 
 #[test]
-fn a_run_that_was_just_heard_from_may_still_be_at_work() {
+fn an_unfinished_run_is_running_while_its_last_line_is_recent() {
     let scratch = Scratch::new();
-    scratch.write("run.jsonl", Script::at("s", jiff::Timestamp::now()).spawn(MAIN, "a", "Plan", "Plan").take());
+    let outcomes = |minutes: i64, resumed: bool, flags: &[&str]| -> Vec<String> {
+        let start = jiff::Timestamp::now() + jiff::SignedDuration::from_mins(minutes);
+        let mut lines = Script::at("s", start).spawn(MAIN, "a", "Plan", "Plan").take();
+        if resumed {
+            lines += &Script::at("s", jiff::Timestamp::now()).end("Done.").take().replace("\"s-", "\"t-");
+        }
+        let json = show(&scratch.write("run.jsonl", lines), 100, &[&["--json"], flags].concat());
+        let runs: Vec<serde_json::Value> = serde_json::from_str(&json).unwrap();
+        runs.iter().map(|run| run["outcome"].as_str().unwrap().to_owned()).collect()
+    };
+    // Each file was written just now, so only the lines' own times tell.
+    assert_eq!([outcomes(-60, false, &[]), outcomes(600, false, &[])], [["incomplete"], ["incomplete"]]);
+    assert_eq!(outcomes(-1, true, &[]), ["incomplete", "ok"]);
+    assert_eq!(outcomes(-1, false, &[]), ["running"]);
+    assert!(outcomes(-1, false, &["--failed"]).is_empty());
     let outcome = run(command(&scratch, 100).arg("run.jsonl")).expect_code(0);
-    assert_has(&outcome.stderr, &["1 incomplete run may still be at work; add --follow"]);
+    assert_has(&outcome.stdout, &["○ Plan [running]", "○ running for"]);
+    assert_has(&outcome.stderr, &["1 run still at work; add --follow"]);
+}
+
+#[test]
+fn json_has_the_cause_and_the_cost() {
+    let runs: serde_json::Value = serde_json::from_str(&show(&support::stream("showcase"), 80, &["--json"])).unwrap();
+    let fields = ["outcome", "failed_agent", "error_type", "prompt", "cost_is_estimate"].map(|key| &runs[0][key]);
+    assert_eq!(serde_json::json!(fields), serde_json::json!(["ok", "docs-reviewer", "api_error", null, false]));
+    assert!(runs[0]["cause"].as_str().unwrap().starts_with("API Error: 400"));
+    assert_eq!(format!("{:.2}", runs[0]["cost_usd"].as_f64().unwrap()), "0.49");
 }

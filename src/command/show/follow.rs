@@ -1,4 +1,4 @@
-//! `show --follow`: keeps a [`Board`] up to date from files or from a pipe.
+//! `show --follow`: keeps a [`LiveView`] up to date from files or from a pipe.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::board::Board;
+use super::live_view::LiveView;
 use super::screen::Screen;
 use crate::agents::how_to_produce;
 use crate::command::oneshot::open_pipe;
+use crate::command::runs::{NO_RUN, no_such_run};
 use crate::config::{Input, ShowArgs, UsageError};
 use crate::log::counted;
 use crate::model::time::Time;
@@ -30,7 +31,7 @@ pub fn run(arguments: &ShowArgs, input: Input, screen: Screen) -> anyhow::Result
     if pipe.is_some() && paths.len() > 1 {
         return Err(UsageError("--follow takes either files or one pipe".into()).into());
     }
-    let mut board = Board::new(arguments, screen, if pipe.is_some() { Time::default() } else { options.since });
+    let mut view = LiveView::new(arguments, screen, if pipe.is_some() { Time::default() } else { options.since });
     if options.since == Time::default() && !paths.iter().all(|path| path.is_file()) {
         options.since = Time::now() - LOOK_BACK;
     }
@@ -42,61 +43,66 @@ pub fn run(arguments: &ShowArgs, input: Input, screen: Screen) -> anyhow::Result
         signal_hook::flag::register(signal, stop.clone())?;
     }
     match pipe {
-        Some(path) => follow_pipe(path, &mut runner, &mut board, stop),
-        None => follow_files(&mut runner, &mut board, &stop),
+        Some(path) => follow_pipe(path, &mut runner, &mut view, stop),
+        None => follow_files(&mut runner, &mut view, &stop),
     }
 }
 
-fn follow_files(runner: &mut Runner, board: &mut Board, stop: &AtomicBool) -> anyhow::Result<ExitCode> {
+fn follow_files(runner: &mut Runner, view: &mut LiveView, stop: &AtomicBool) -> anyhow::Result<ExitCode> {
     for path in runner.roots().missing() {
         tracing::info!("{} does not exist yet, and is waited for", path.display());
     }
     runner.follow(true);
-    board.begin_backlog();
+    view.begin_backlog();
     runner.run(Next::Read, |runner, flow| {
-        board.take(runner.take_finished())?;
+        view.take(runner.take_finished())?;
         runner.evict_idle()?;
         Ok(if flow == Flow::Paused || stop.load(Ordering::Relaxed) { Next::Stop } else { Next::Read })
     })?;
-    let left_out = board.end_backlog(runner)?;
+    let left_out = view.end_backlog(runner)?;
     if left_out > 0 {
         tracing::info!("{} not drawn; leave out --follow to see them", counted(left_out, "earlier run"));
-    } else if !board.screen.can_redraw {
+    } else if !view.screen.can_redraw {
         tracing::info!("following; Ctrl-C stops");
     }
-    if draw_until(runner, board, || stop.load(Ordering::Relaxed))? {
-        board.close(runner)?;
+    if draw_until(runner, view, || stop.load(Ordering::Relaxed))? {
+        view.close(runner)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// Keeps the screen up to date until the input ends or `is_stopped`. Gives whether anyone still reads the screen.
-fn draw_until(runner: &mut Runner, board: &mut Board, is_stopped: impl Fn() -> bool) -> anyhow::Result<bool> {
+fn draw_until(runner: &mut Runner, view: &mut LiveView, is_stopped: impl Fn() -> bool) -> anyhow::Result<bool> {
     runner.run(Next::Read, |runner, _| {
-        board.take(runner.take_finished())?;
+        view.take(runner.take_finished())?;
         runner.evict_idle()?;
         if !runner.engine.input_is_whole {
-            board.update(runner)?;
+            view.update(runner)?;
         }
-        Ok(if is_stopped() || board.screen.is_closed() { Next::Stop } else { Next::ReadWithin(TICK) })
+        Ok(if is_stopped() || view.screen.is_closed() { Next::Stop } else { Next::ReadWithin(TICK) })
     })?;
-    Ok(!board.screen.is_closed())
+    Ok(!view.screen.is_closed())
 }
 
 /// Ctrl-C reaches the agent too, so the pipe is read until it ends or falls silent.
-fn follow_pipe(path: &Path, runner: &mut Runner, board: &mut Board, stop: Arc<AtomicBool>) -> anyhow::Result<ExitCode> {
+fn follow_pipe(
+    path: &Path,
+    runner: &mut Runner,
+    view: &mut LiveView,
+    stop: Arc<AtomicBool>,
+) -> anyhow::Result<ExitCode> {
     let (name, input) = open_pipe(path, None, &stop)?;
     runner.set_pipe(input);
-    if !draw_until(runner, board, || false)? {
+    if !draw_until(runner, view, || false)? {
         return Ok(ExitCode::SUCCESS);
     }
     runner.expect_no_more();
-    draw_until(runner, board, || false)?;
-    board.close(runner)?;
+    draw_until(runner, view, || false)?;
+    view.close(runner)?;
     let decoder = runner.take_pipe().map(|pipe| pipe.decoder).unwrap_or_default();
     match decoder.format {
-        _ if board.runs_ended > 0 || stop.load(Ordering::Relaxed) => Ok(ExitCode::SUCCESS),
-        Some(_) => anyhow::bail!(board.arguments.run.as_deref().map_or(super::NO_RUN.into(), super::no_such_run)),
+        _ if view.runs_ended > 0 || stop.load(Ordering::Relaxed) => Ok(ExitCode::SUCCESS),
+        Some(_) => anyhow::bail!(view.arguments.filter.run.as_deref().map_or(NO_RUN.into(), no_such_run)),
         None => anyhow::bail!("no agent events in {}: {}. {}", name.display(), decoder.skip_reason, how_to_produce()),
     }
 }

@@ -1,7 +1,10 @@
 //! Standard output, as lines that stay and, on a terminal, a frame below them that is redrawn.
 //!
 //! Between redraws the cursor rests on the frame's first line, which is blank. So there is no count of lines that a
-//! resize or a log message could spoil, and no mode is left set however the process ends.
+//! resize or a log message could spoil.
+//!
+//! When tmux is narrowed, it wraps the frame's lines and pushes the top of a tall frame into its history, where nothing
+//! can erase it. So under tmux a tall frame is drawn on the alternate screen, which has no history.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
@@ -11,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::tcgetwinsize;
 
 use crate::config::Environment;
-use crate::render::{Line, View};
+use crate::render::{Detail, Line, View};
 
 const DEFAULT_WIDTH: usize = 100;
 const DEFAULT_HEIGHT: usize = 24;
@@ -20,6 +23,8 @@ const MAX_WIDTH: usize = 240;
 
 const ERASE_BELOW: &str = "\x1b[J";
 const ERASE_REST_OF_LINE: &str = "\x1b[K";
+const ENTER_ALTERNATE: &str = "\x1b[?1049h\x1b[H";
+const LEAVE_ALTERNATE: &str = "\x1b[?1049l";
 const WRAP_OFF: &str = "\x1b[?7l";
 const WRAP_ON: &str = "\x1b[?7h";
 
@@ -27,22 +32,26 @@ pub struct Screen {
     colour: bool,
     pub can_redraw: bool,
     columns: Option<usize>,
-    full: bool,
+    pub detail: Detail,
     zone: TimeZone,
     has_printed: bool,
     frame: Vec<Line>,
+    in_tmux: bool,
+    on_alternate: bool,
 }
 
 impl Screen {
-    pub fn new(full: bool, environment: &Environment) -> Self {
+    pub fn new(environment: &Environment) -> Self {
         Self {
             colour: AutoStream::choice(&io::stdout()) != ColorChoice::Never,
             can_redraw: io::stdout().is_terminal() && environment.get("TERM") != Some("dumb"),
             columns: environment.get("COLUMNS").and_then(|columns| columns.parse().ok()).filter(|columns| *columns > 0),
-            full,
+            detail: Detail::default(),
             zone: TimeZone::system(),
             has_printed: false,
             frame: Vec::new(),
+            in_tmux: environment.get("TMUX").is_some(),
+            on_alternate: false,
         }
     }
 
@@ -54,7 +63,7 @@ impl Screen {
 
     pub fn view(&self) -> View {
         let width = self.columns.or(Self::size().map(|(columns, _)| columns)).unwrap_or(DEFAULT_WIDTH);
-        View { width: width.min(MAX_WIDTH), full: self.full, zone: self.zone.clone() }
+        View { width: width.min(MAX_WIDTH), detail: self.detail, zone: self.zone.clone() }
     }
 
     /// The view and the height for a frame. It keeps off the last column, where erasing would take a character.
@@ -66,6 +75,9 @@ impl Screen {
     /// The lines take the frame's place.
     pub fn print(&mut self, lines: impl IntoIterator<Item = Line>) -> io::Result<()> {
         let (mut out, mut text) = (BufWriter::new(io::stdout().lock()), String::new());
+        if std::mem::take(&mut self.on_alternate) {
+            write!(out, "{LEAVE_ALTERNATE}")?;
+        }
         if !std::mem::take(&mut self.frame).is_empty() {
             write!(out, "\r{ERASE_BELOW}")?;
         }
@@ -78,6 +90,22 @@ impl Screen {
         out.flush()
     }
 
+    /// An array, with each item on a line of its own.
+    pub fn print_json(&self, items: &[serde_json::Value]) -> io::Result<()> {
+        let mut out = BufWriter::new(io::stdout().lock());
+        for (index, item) in items.iter().enumerate() {
+            // JSON allows the C1 controls unescaped, and a terminal would obey them.
+            let escape = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
+            let mut text = item.to_string();
+            if text.contains(char::is_control) {
+                text = text.chars().map(escape).collect();
+            }
+            write!(out, "{}\n  {text}", if index == 0 { "[" } else { "," })?;
+        }
+        writeln!(out, "{}]", if items.is_empty() { "[" } else { "\n" })?;
+        out.flush()
+    }
+
     /// A blank line, unless nothing is above it.
     pub fn separate(&mut self) -> io::Result<()> {
         self.print(self.has_printed.then(Line::default))
@@ -87,8 +115,14 @@ impl Screen {
         if frame == self.frame {
             return Ok(());
         }
+        let is_tall = self.in_tmux && Self::size().is_some_and(|(_, rows)| 2 * frame.len() > rows);
+        let mut text = match (std::mem::replace(&mut self.on_alternate, is_tall), is_tall) {
+            (false, true) => format!("\r{ERASE_BELOW}{ENTER_ALTERNATE}"),
+            (true, false) => LEAVE_ALTERNATE.to_owned(),
+            _ => String::new(),
+        };
         // A terminal may take a character for wider than we do, and a line that wrapped would shift the frame.
-        let mut text = format!("\r{WRAP_OFF}");
+        text += &format!("\r{WRAP_OFF}");
         for (index, line) in frame.iter().enumerate() {
             if index > 0 {
                 text += ERASE_REST_OF_LINE;
@@ -112,5 +146,13 @@ impl Screen {
         let mut watched = [PollFd::new(&out, PollFlags::OUT)];
         poll(&mut watched, Some(&Timespec::default())).is_ok()
             && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        if self.on_alternate {
+            _ = self.print([]);
+        }
     }
 }

@@ -21,7 +21,7 @@ const PAUSE_FACTOR: u32 = 4;
 struct OpenRun {
     finished: Vec<Span>,
     open: Vec<Span>,
-    /// The latest time in its spans, and when by our own clock that was reached. A replay's times are not today's.
+    /// The latest time in its spans, and the clock's time when that last moved. The two differ in a replay.
     latest: Time,
     changed: Time,
     progress: Progress,
@@ -40,23 +40,24 @@ struct Backlog {
     latest: Option<(Time, Vec<Span>)>,
 }
 
-pub struct Board<'a> {
+pub struct LiveView<'a> {
     pub arguments: &'a ShowArgs,
     pub screen: Screen,
     runs: BTreeMap<u128, OpenRun>,
     /// Set while the backlog is being read.
     backlog: Option<Backlog>,
-    /// A file that was passed over is read from its start once it grows, but its old runs are no news.
+    /// Runs that ended before this are not drawn. An old file that grows is read from its start, and gives such runs.
     since: Time,
     /// How much had been read at the last preview; `None` if spans have ended since.
     previewed: Option<u64>,
     next_update: Instant,
+    /// The last thing printed was a whole run, which a blank line sets off from what follows.
     after_tree: bool,
-    /// Of those that `--run` lets through.
+    /// How many of the runs that `--run` lets through have ended.
     pub runs_ended: u64,
 }
 
-impl<'a> Board<'a> {
+impl<'a> LiveView<'a> {
     pub fn new(arguments: &'a ShowArgs, screen: Screen, since: Time) -> Self {
         Self {
             arguments,
@@ -93,7 +94,7 @@ impl<'a> Board<'a> {
         for span in finished.history.into_iter().chain(finished.spans) {
             let (trace, end) = (span.trace, span.is_root().then_some(span.end));
             self.previewed = None;
-            if self.has_id(&span) {
+            if self.arguments.filter.has_id(&span) {
                 self.runs_ended += u64::from(end.is_some());
                 self.runs.entry(trace).or_default().finished.push(span);
             }
@@ -106,12 +107,8 @@ impl<'a> Board<'a> {
         Ok(())
     }
 
-    fn has_id(&self, span: &Span) -> bool {
-        self.arguments.run.as_ref().is_none_or(|id| span.is_in_run(id))
-    }
-
     fn end(&mut self, mut run: OpenRun, end: Time) -> io::Result<()> {
-        let wanted = |outline: &Outline| !self.arguments.failed || outline.has_failure();
+        let wanted = |outline: &Outline| !self.arguments.filter.failed || outline.has_failure();
         let Some(outline) = Outline::finished(&run.finished).filter(wanted) else { return Ok(()) };
         if let Some(backlog) = &mut self.backlog {
             backlog.count += 1;
@@ -125,7 +122,7 @@ impl<'a> Board<'a> {
         }
         if run.progress.has_begun() {
             let lines = run.progress.advance(&outline, &self.screen.view(), false);
-            self.tell(lines)?;
+            self.print_steps(lines)?;
         }
         self.draw(&run.finished)
     }
@@ -135,7 +132,7 @@ impl<'a> Board<'a> {
         super::draw(spans, &mut self.screen)
     }
 
-    fn tell(&mut self, lines: Vec<render::Line>) -> io::Result<()> {
+    fn print_steps(&mut self, lines: Vec<render::Line>) -> io::Result<()> {
         if !lines.is_empty() && std::mem::take(&mut self.after_tree) {
             self.screen.separate()?;
         }
@@ -163,7 +160,7 @@ impl<'a> Board<'a> {
         self.previewed = Some(runner.engine.stats.bytes);
         self.runs.values_mut().for_each(|run| run.open.clear());
         for span in runner.engine.preview() {
-            if self.has_id(&span) {
+            if self.arguments.filter.has_id(&span) {
                 let run = self.runs.entry(span.trace).or_default();
                 if span.end > run.latest {
                     (run.latest, run.changed) = (span.end, Time::now());
@@ -179,8 +176,8 @@ impl<'a> Board<'a> {
         let mut runs: Vec<(&u128, &OpenRun)> = self.runs.iter().collect();
         runs.sort_by_key(|(_, run)| Reverse(run.changed));
         let outlines = runs.into_iter().filter_map(|(trace, run)| Some((*trace, run.outline(now)?)));
-        let wanted = outlines.filter(|(_, outline)| !self.arguments.failed || outline.has_failure());
-        wanted.take(if self.arguments.last { 1 } else { usize::MAX }).collect()
+        let wanted = outlines.filter(|(_, outline)| !self.arguments.filter.failed || outline.has_failure());
+        wanted.take(if self.arguments.filter.last { 1 } else { usize::MAX }).collect()
     }
 
     fn show_open(&mut self, present_only: bool) -> io::Result<()> {
@@ -198,10 +195,10 @@ impl<'a> Board<'a> {
                 lines.extend(run.progress.advance(&outline, &view, present_only));
             }
         }
-        self.tell(lines)
+        self.print_steps(lines)
     }
 
-    /// Leaves the open runs behind as they stand, in whole.
+    /// Replaces the frame by a whole drawing of each open run.
     pub fn close(&mut self, runner: &Runner) -> io::Result<()> {
         self.preview(runner);
         let view = self.screen.view();
