@@ -70,6 +70,8 @@ pub struct Engine {
     /// No more input will come, so nothing is waited for.
     pub input_is_whole: bool,
     stall_after: Option<Duration>,
+    /// Makes one call of [`Self::read`] read less than it usually does.
+    pub max_slice_bytes: Option<u64>,
     events: Vec<Event>,
     output: Output,
     advice: Vec<Advice>,

@@ -83,7 +83,7 @@ impl<'a, 'io> ReadSlice<'a, 'io> {
         conversation: Option<Key>,
     ) -> Self {
         Self {
-            until_bytes: engine.stats.bytes + SLICE_BYTES,
+            until_bytes: engine.stats.bytes + engine.max_slice_bytes.map_or(SLICE_BYTES, |max| max.min(SLICE_BYTES)),
             pass_took_lines: family.urgency.is_some(),
             engine,
             io,

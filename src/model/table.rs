@@ -98,6 +98,11 @@ impl<V> Queue<V> {
         }
     }
 
+    pub fn last_mut(&mut self) -> Option<&mut V> {
+        let last = *self.0.last_key_value()?.0;
+        self.0.get_mut(&last)
+    }
+
     pub fn drain(&mut self) -> impl Iterator<Item = V> {
         std::iter::from_fn(|| self.0.pop_first().map(|(_, value)| value))
     }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
+use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -100,9 +101,11 @@ pub(super) fn save(connection: &Connection, key: Key, conversation: &mut Convers
     let key = key.cast_signed();
     for (part, name, rows) in tables(conversation) {
         for (entry, value) in rows.changes()? {
+            // As numbers, the keys of new entries sort last, which touches fewer pages.
+            let entry = entry.parse().map_or(Value::Text(entry), Value::Integer);
             match value {
                 Some(value) => connection
-                    .prepare_cached("REPLACE INTO entries VALUES (?, ?, ?, ?, ?)")?
+                    .prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = ?5")?
                     .execute(params![key, part, name, entry, value])?,
                 None => connection
                     .prepare_cached("DELETE FROM entries WHERE (conversation, part, name, key) = (?, ?, ?, ?)")?
@@ -180,7 +183,7 @@ impl Store {
     }
 
     fn with_entries(&self, key: i64, mut conversation: Conversation) -> anyhow::Result<Conversation> {
-        let query = "SELECT part, name, key, value FROM entries WHERE conversation = ?";
+        let query = "SELECT part, name, CAST(key AS TEXT), value FROM entries WHERE conversation = ?";
         let mut entries = self.connection.prepare_cached(query)?;
         let (mut rows, mut tables) = (entries.query([key])?, tables(&mut conversation).collect::<Vec<_>>());
         while let Some(row) = rows.next()? {

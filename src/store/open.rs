@@ -41,9 +41,9 @@ pub(super) const CONVERSATIONS_SCHEMA: &str = "
         state TEXT NOT NULL
     );
     CREATE TABLE entries (
-        conversation INTEGER, part TEXT, name TEXT, key TEXT, value TEXT NOT NULL,
-        PRIMARY KEY (conversation, part, name, key)
-    ) WITHOUT ROWID;
+        conversation INTEGER, part TEXT, name TEXT, key, value TEXT NOT NULL,
+        UNIQUE (conversation, part, name, key)
+    );
     CREATE TRIGGER entries_follow AFTER DELETE ON conversations BEGIN
         DELETE FROM entries WHERE conversation = old.key;
     END;

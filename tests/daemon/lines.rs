@@ -1,6 +1,7 @@
 //! Small pieces of Claude Code's stream, and halves of a recording.
 
 use std::fs;
+use std::ops::Range;
 
 use serde_json::{Value, json};
 
@@ -35,6 +36,24 @@ pub fn runs(conversations: &[&str]) -> String {
 pub fn many_runs(prefix: &str, count: usize, answer_bytes: usize) -> String {
     let answer = "word ".repeat(answer_bytes / 5);
     (0..count).map(|number| result(&format!("{prefix}{number}"), &answer)).collect()
+}
+
+/// A line of the main agent with one block.
+fn block(role: &str, message: &str, block: Value) -> String {
+    let (uuid, message) = ("0".repeat(36), json!({"id": message, "model": "model", "content": [block]}));
+    line("busy", json!({"type": role, "uuid": uuid, "message": message}))
+}
+
+/// Tool calls in the conversation `busy`.
+pub fn calls(numbers: Range<usize>) -> String {
+    let call = |number| json!({"type": "tool_use", "id": format!("call-{number}"), "name": "Bash", "input": {}});
+    numbers.map(|number| block("assistant", "calls", call(number))).collect()
+}
+
+/// The results of those calls.
+pub fn answers(numbers: Range<usize>) -> String {
+    let answer = |number| json!({"type": "tool_result", "tool_use_id": format!("call-{number}"), "content": "done"});
+    numbers.map(|number| block("user", "", answer(number))).collect()
 }
 
 /// The `showcase` stream, cut while subagents are at work.

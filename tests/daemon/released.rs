@@ -11,6 +11,7 @@ use rusqlite::Connection;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::lines::{calls, init};
 use crate::rig::{Rig, assert_same_spans};
 use crate::support::daemon::Daemon;
 use crate::support::receiver::{Answer, Receiver, Request};
@@ -64,10 +65,12 @@ fn continued_inputs() -> Vec<Input> {
 
 /// A run that failed, and open runs. Their files are gone after the upgrade, so all comes from the state.
 fn removed_inputs() -> Vec<Input> {
-    let mut inputs = Input::transcripts("sigkill", usize::MAX);
+    let (mut inputs, busy) = (Input::transcripts("sigkill", usize::MAX), init("busy") + &calls(0..12));
     inputs.extend([
         Input::new("failed.jsonl", &stream("subagent-api-400"), usize::MAX),
         Input::new("untimed.jsonl", &stream("v2.0.77-foreground"), 3),
+        // So many open calls that each is stored in a row of its own.
+        Input { path: "logs/busy.jsonl".into(), read: busy.len(), text: busy },
     ]);
     inputs
 }
@@ -215,6 +218,14 @@ fn version_1_opens_and_drains() {
     // The header's page size, read without a lock that could hold the daemon up.
     let page_size = || fs::read(rig.scratch.path("state/state.db")).unwrap()[16..18].to_vec();
     wait_until("the pages are small", || page_size() == 2048_u16.to_be_bytes());
+}
+
+#[test]
+fn version_2_opens_and_drains() {
+    let rig = upgrade_from("v2");
+    assert!(number(&rig, "SELECT count(*) FROM entries") > 0);
+    assert_drains_whole(&rig, "v2");
+    assert_eq!(number(&rig, "SELECT count(*) FROM damaged"), 0);
 }
 
 #[test]

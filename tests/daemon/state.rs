@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 use std::fs;
 #[cfg(target_os = "linux")]
 use std::io::{self, Write};
-use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 #[cfg(target_os = "linux")]
 use std::{net::TcpStream, process::Command};
 
 use rusqlite::Connection;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::lines::{init, line, many_runs, result, runs, say, showcase_halves};
+use crate::lines::{answers, calls, init, line, many_runs, result, runs, say, showcase_halves};
 use crate::rig::{Rig, assert_same_spans};
 #[cfg(target_os = "linux")]
 use crate::support::daemon::Daemon;
@@ -195,7 +194,7 @@ fn a_damaged_row_is_kept_and_the_others_go_on() {
     let spoils = [
         ("files SET state = 'rot'", "the position of file"),
         ("conversations SET state = 'rot' WHERE open", "conversation "),
-        ("contents SET items = 'rot'", "content row"),
+        ("contents SET items = 'rot' WHERE rowid = (SELECT max(rowid) FROM contents)", "content row"),
     ];
     for (update, words) in spoils {
         let rig = state_after_saying("words", &[]);
@@ -233,21 +232,6 @@ fn a_run_is_not_charged_for_those_of_a_damaged_conversation() {
     assert_eq!(rows(&rig, "damaged WHERE data = 'rot'"), 1);
 }
 
-/// A line of the main agent with one block.
-fn block(conversation: &str, role: &str, message: &str, block: Value) -> String {
-    line(conversation, json!({"type": role, "message": {"id": message, "model": "model", "content": [block]}}))
-}
-
-fn calls(numbers: Range<usize>) -> String {
-    let call = |number| json!({"type": "tool_use", "id": format!("call-{number}"), "name": "Bash", "input": {}});
-    numbers.map(|number| block("busy", "assistant", "calls", call(number))).collect()
-}
-
-fn answers(numbers: Range<usize>) -> String {
-    let answer = |number| json!({"type": "tool_result", "tool_use_id": format!("call-{number}"), "content": "done"});
-    numbers.map(|number| block("busy", "user", "", answer(number))).collect()
-}
-
 #[test]
 fn many_open_calls_survive_restarts() {
     let rig = Rig::new();
@@ -261,7 +245,7 @@ fn many_open_calls_survive_restarts() {
     rig.scratch.append(LOG, result("busy", "done"));
     rig.watch(&["logs"]).stop();
     assert_same_spans(rig.receiver.spans(), export(&rig.scratch.path(LOG), &[]));
-    assert_eq!(["entries", "contents"].map(|table| rows(&rig, table)), [0, 0]);
+    assert_eq!(["entries WHERE name != 'repeats'", "contents"].map(|table| rows(&rig, table)), [0, 0]);
 }
 
 #[test]

@@ -95,7 +95,9 @@ impl Reader for StreamReader {
     }
 
     fn tables(&mut self) -> Tables<'_> {
-        self.session.tables()
+        let mut tables = self.session.tables();
+        tables.push(("repeats", self.repeats.rows()));
+        tables
     }
 
     fn upgrade(saved: &mut serde_json::Value, from: u32) {

@@ -35,7 +35,7 @@ pub struct StreamReader {
     #[serde(rename = "shells")]
     pub(super) tasks: Vec<Task>,
     pub(super) version: Option<Version>,
-    repeats: Repeats,
+    pub(super) repeats: Repeats,
 }
 
 /// A line with the conversation that it is in.

@@ -151,8 +151,9 @@ impl Daemon {
             }
         }
         self.heartbeat.set_can_save(!self.disk_failing);
-        // What has been read must fit into one commit, also on a small disk.
-        runner.round_bytes = (runner.store.free_bytes() / 16).clamp(1, COMMIT_BYTES);
+        // What has been read must fit into one commit, also on a small disk, and spans can be larger than their lines.
+        runner.round_bytes = (runner.store.free_bytes() / 32).clamp(1, COMMIT_BYTES);
+        runner.engine.max_slice_bytes = Some(runner.round_bytes);
         let was_full = self.outbox_full;
         self.outbox_full = self.queue.bytes() >= if was_full { self.outbox_limit / 2 } else { self.outbox_limit };
         if self.outbox_full && !was_full && self.outbox_warning.is_due() {
