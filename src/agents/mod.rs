@@ -15,6 +15,7 @@ mod lenient;
 mod marks;
 mod opencode;
 mod qwen;
+#[allow(dead_code)]
 mod reader;
 mod runs;
 

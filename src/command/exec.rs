@@ -33,6 +33,7 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
     let batcher = delivery.batcher(common, true, environment)?;
     let dead_letters = DeadLetterFile::undelivered(&arguments.state.path(environment));
     let mut job = ExportJob::new(&destinations, batcher, dead_letters, Overflow::Keep, None)?;
+    job.logs_starts = true;
     let mut reading =
         Reading::new(Input { paths: Vec::new(), roots: Roots::default(), options: common.options(environment)? })?;
     reading.runner.engine.report_stuck_runs(delivery.thresholds());
@@ -54,9 +55,9 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
     let chunks = supervisor.until_stopped(pipe::pump(output, Some(tee), reading.stop.clone()));
 
     reading.runner.set_pipe(PipeInput::new(Path::new("the command's output"), None, chunks));
-    let traced = reading.run(|finished, flow| job.take(finished, flow)).and_then(|()| {
+    let traced = reading.run(|runner, flow| job.take(runner, flow)).and_then(|()| {
         reading.runner.expect_no_more();
-        reading.run(|finished, _| job.take(finished, Flow::Paused))
+        reading.run(|runner, _| job.take(runner, Flow::Paused))
     });
     let input = reading.runner.take_pipe();
     let has_events = input.as_ref().is_some_and(|input| input.decoder.format.is_some());

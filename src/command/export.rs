@@ -57,7 +57,9 @@ fn start_job(
     append: bool,
     environment: &Environment,
 ) -> Result<ExportJob, UsageError> {
-    let destinations = Destinations { append, ..arguments.delivery.destinations(environment)? };
+    let mut destinations = Destinations { append, ..arguments.delivery.destinations(environment)? };
+    // In files, no span stays open for long enough to be looked at.
+    destinations.open_spans.take_if(|_| overflow == Overflow::Wait);
     let batcher = arguments.delivery.batcher(&arguments.common, true, environment)?;
     let dead_letters = DeadLetterFile::undelivered(&arguments.state.path(environment));
     ExportJob::new(&destinations, batcher, dead_letters, overflow, arguments.run.clone())
@@ -84,11 +86,11 @@ fn read(arguments: &ExportArgs, paths: &[PathBuf], environment: &Environment) ->
 
     let tee = arguments.tee.then(|| pipe::Tee::new(pipe::OnClosedOutput::ReadOn)).transpose()?;
     let mut owes_warning = common.filters_content();
-    let mut all_read = reading.read_all(tee, |finished, flow| {
-        if !finished.requests.is_empty() && std::mem::take(&mut owes_warning) {
+    let mut all_read = reading.read_all(tee, |runner, flow| {
+        if !runner.engine.finished.requests.is_empty() && std::mem::take(&mut owes_warning) {
             tracing::warn!("OTLP input is sent on unchanged; --content and --redact apply only to agents' own events");
         }
-        job.take(finished, flow)
+        job.take(runner, flow)
     })?;
     reading.stop.store(true, Ordering::Relaxed);
     if all_read && job.spans == 0 {

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::config::UsageError;
-use crate::engine::FinishedSpans;
 use crate::export::otlp::request;
 use crate::export::{
     Batcher, DeadLetterFile, Destinations, ExportItem, ExportRuntime, ExporterKind, MemoryOutbox, Overflow, Receipt,
@@ -16,7 +15,7 @@ use crate::log::{counted, shell_word};
 use crate::model::attribute::Attribute;
 use crate::model::event::Ending;
 use crate::model::span::Span;
-use crate::runner::Flow;
+use crate::runner::{Flow, Runner};
 
 /// The summary lists this many runs, the latest ones.
 const MAX_RUNS_LISTED: usize = 20;
@@ -30,6 +29,7 @@ pub struct ExportJob {
     wanted: Option<String>,
     last_flush: Instant,
     listed: VecDeque<String>,
+    pub logs_starts: bool,
     pub runs: u64,
     pub spans: u64,
     cut_off: u64,
@@ -57,6 +57,7 @@ impl ExportJob {
             wanted,
             last_flush: Instant::now(),
             listed: VecDeque::new(),
+            logs_starts: false,
             runs: 0,
             spans: 0,
             cut_off: 0,
@@ -64,7 +65,11 @@ impl ExportJob {
         })
     }
 
-    pub fn take(&mut self, finished: FinishedSpans, flow: Flow) -> anyhow::Result<()> {
+    pub fn take(&mut self, runner: &mut Runner, flow: Flow) -> anyhow::Result<()> {
+        let finished = runner.take_finished();
+        for root in finished.started.iter().filter(|_| self.logs_starts) {
+            tracing::info!("run started: {}", self.queue.batcher.place(root.trace, root.span));
+        }
         for stuck in &finished.stuck {
             if self.wanted.as_ref().is_none_or(|prefix| stuck.agent.is_in_run(prefix)) {
                 self.queue.batcher.add_stuck(stuck);
@@ -93,6 +98,13 @@ impl ExportJob {
             self.last_flush = Instant::now();
         }
         self.queue.send_ready()?;
+        self.queue.send_open_spans(|| {
+            let mut changes = runner.engine.take_running_spans();
+            if let Some(prefix) = &self.wanted {
+                changes.iter_mut().for_each(|(_, spans)| spans.retain(|span| span.is_in_run(prefix)));
+            }
+            changes
+        });
         if !is_live && self.queue.runtime.exporters.iter().all(|exporter| exporter.health().closed) {
             Err(io::Error::from(io::ErrorKind::BrokenPipe).into())
         } else {

@@ -9,7 +9,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::agents::how_to_produce;
 use crate::config::Input;
-use crate::engine::FinishedSpans;
 use crate::framing::SkipReason;
 use crate::log::counted;
 use crate::model::time::Time;
@@ -44,11 +43,11 @@ impl Reading {
         !self.pipes.is_empty()
     }
 
-    /// Hands all spans of the input to `take`, after copying pipes to `tee`. Gives whether all was read and copied.
+    /// Has `take` take the spans after each round, and copies pipes to `tee`. Gives whether all was read and copied.
     pub fn read_all(
         &mut self,
         mut tee: Option<pipe::Tee>,
-        mut take: impl FnMut(FinishedSpans, Flow) -> anyhow::Result<()>,
+        mut take: impl FnMut(&mut Runner, Flow) -> anyhow::Result<()>,
     ) -> anyhow::Result<bool> {
         let tee_failed = tee.as_ref().map(|tee| tee.failed.clone()).unwrap_or_default();
         for path in self.runner.roots().missing() {
@@ -81,7 +80,7 @@ impl Reading {
     }
 
     /// Hands on the spans of what the runner has been given.
-    pub fn run(&mut self, mut take: impl FnMut(FinishedSpans, Flow) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    pub fn run(&mut self, mut take: impl FnMut(&mut Runner, Flow) -> anyhow::Result<()>) -> anyhow::Result<()> {
         self.runner.run(Next::Read, |runner, flow| hand_over(runner, flow, &mut take))
     }
 
@@ -140,9 +139,9 @@ impl Reading {
 fn hand_over(
     runner: &mut Runner,
     flow: Flow,
-    take: &mut impl FnMut(FinishedSpans, Flow) -> anyhow::Result<()>,
+    take: &mut impl FnMut(&mut Runner, Flow) -> anyhow::Result<()>,
 ) -> anyhow::Result<Next> {
-    take(runner.take_finished(), flow)?;
+    take(runner, flow)?;
     runner.evict_idle().map(|()| Next::Read)
 }
 

@@ -44,7 +44,8 @@ pub fn read(
     let mut open = BTreeMap::<u128, Vec<Span>>::new();
     let (mut ended, mut cut_off) = (FxHashSet::default(), FxHashSet::default());
     let mut latest: Option<((Time, u128), Vec<Span>)> = None;
-    let all_read = reading.read_all(None, |finished, _| {
+    let all_read = reading.read_all(None, |runner, _| {
+        let finished = runner.take_finished();
         tally.has_otlp |= !finished.requests.is_empty();
         cut_off.extend(finished.cut_off);
         for span in finished.history.into_iter().chain(finished.spans) {

@@ -277,6 +277,9 @@ pub struct Delivery {
     /// Makes links in summaries, logs and alerts, such as http://localhost:16686/trace/{trace_id}
     #[arg(long, value_name = "TEMPLATE")]
     pub(super) trace_url: Option<String>,
+    /// Also send spans that are still open, this often; only for a backend such as Jaeger on Badger [default: off]
+    #[arg(long, value_name = "INTERVAL", value_parser = humantime::parse_duration)]
+    pub(super) open_spans: Option<Duration>,
     /// Send this header with each request; can be repeated
     #[arg(long, value_name = "NAME=VALUE")]
     pub(super) header: Vec<String>,

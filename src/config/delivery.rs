@@ -52,6 +52,7 @@ impl Delivery {
             append: false,
             webhook: webhook.transpose()?.map(|url| (url, self.alert_format)),
             filter: Filter { content: None, max_value_chars: max_value_chars(environment) },
+            open_spans: self.open_spans.filter(|interval| !interval.is_zero()),
         })
     }
 

@@ -23,6 +23,8 @@ pub struct Conversations {
     all: BTreeMap<Key, Box<Slot>>,
     unsaved: BTreeSet<Key>,
     unindexed: Vec<Key>,
+    /// Since [`Self::take_changed`], or `None` if that was never called.
+    changed: Option<BTreeSet<Key>>,
     by_deadline: BTreeSet<(Time, Key)>,
     open_by_last_write: BTreeSet<(Time, Key)>,
     /// By rotation group.
@@ -88,7 +90,16 @@ impl Conversations {
         Some(&mut slot.conversation)
     }
 
+    /// Those that have changed since the last call, and at the first call, all. Some may be gone from memory.
+    pub(super) fn take_changed(&mut self) -> BTreeSet<Key> {
+        self.reindex();
+        self.changed.replace(BTreeSet::new()).unwrap_or_else(|| self.all.keys().copied().collect())
+    }
+
     pub(super) fn reindex(&mut self) {
+        if let Some(changed) = &mut self.changed {
+            changed.extend(&self.unindexed);
+        }
         for key in self.unindexed.drain(..) {
             let Some(slot) = self.all.get_mut(&key) else { continue };
             let conversation = &slot.conversation;

@@ -34,7 +34,7 @@ use crate::agents::{Advice, Timeout};
 use crate::model::content::Policy;
 use crate::model::event::Event;
 use crate::model::price::Prices;
-use crate::model::span::{Span, Stuck};
+use crate::model::span::{Span, SpanRef, Stuck};
 use crate::model::time::Time;
 use crate::source::FileId;
 use crate::trace::{Output, Stamp};
@@ -47,6 +47,8 @@ pub struct FinishedSpans {
     pub stuck: Vec<Stuck>,
     /// The ids of those spans that are `incomplete` only because no more input came.
     pub cut_off: Vec<u64>,
+    /// The roots of the runs that began, without history and copied runs.
+    pub started: Vec<SpanRef>,
     /// OTLP/JSON requests that were found in the input, each with its length in bytes.
     pub requests: Vec<(ExportTraceServiceRequest, usize)>,
 }
@@ -161,6 +163,17 @@ impl Engine {
             spans
         };
         self.conversations.iter().flat_map(|(_, conversation)| spans(conversation)).collect()
+    }
+
+    /// The running spans of each conversation that has changed since the last call.
+    pub fn take_running_spans(&mut self) -> Vec<(Key, Vec<Span>)> {
+        let changed = self.conversations.take_changed();
+        let spans = |conversation: &Conversation| {
+            let spans = conversation.tree.running_spans(&self.output.prices).into_iter();
+            let own = spans.filter(|span| !conversation.copied_runs.contains(&span.trace));
+            own.map(|span| Span { resource: conversation.resource.clone(), ..span }).collect::<Vec<Span>>()
+        };
+        changed.into_iter().map(|key| (key, self.conversations.get(key).map(spans).unwrap_or_default())).collect()
     }
 
     /// When each open subagent began, leaving out history.

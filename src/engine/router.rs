@@ -9,7 +9,7 @@ use crate::model::attribute::{Name, name};
 use crate::model::event::{Ending, Event};
 use crate::model::span::Span;
 use crate::source::{FileId, path_hash};
-use crate::trace::Stamp;
+use crate::trace::{Stamp, root_of};
 
 pub(super) struct Offer<'a> {
     pub file: FileId,
@@ -222,13 +222,15 @@ impl Engine {
             );
         }
         let Some(conversation) = self.conversations.get_mut(key) else { return };
-        for run in self.output.started.drain(..).filter(|_| conversation.format.extent == Extent::Folder) {
+        for run in self.output.started.iter().copied().filter(|_| conversation.format.extent == Extent::Folder) {
             match self.claims.get(&run).copied().or_else(|| archive.claim(run).ok().flatten()) {
                 Some(owner) if owner != conversation.owner => conversation.copied_runs.push(run),
                 _ => _ = self.claims.insert(run, conversation.owner),
             }
         }
         self.output.stuck.drain(..).for_each(|stuck| self.finished.stuck.extend(conversation.own_stuck(stuck)));
+        let is_new = |run: &u128| !conversation.history && !conversation.copied_runs.contains(run);
+        self.finished.started.extend(self.output.started.drain(..).filter(is_new).map(root_of));
         let finished = if conversation.history { &mut self.finished.history } else { &mut self.finished.spans };
         for span in self.output.spans.drain(..) {
             match conversation.copied_runs.iter().position(|run| *run == span.trace) {

@@ -70,6 +70,12 @@ impl Batcher {
         self.ready.push((ExportItem::Alert(alert.into()), ALERT_BYTES));
     }
 
+    /// Where a person finds a span: its link, or else its trace id.
+    pub fn place(&self, run: u128, span: u64) -> String {
+        let trace = self.envelope.trace_of(run);
+        self.trace_url.link(trace, span).unwrap_or_else(|| format!("trace {trace:032x}"))
+    }
+
     /// Closes the batch that is being filled.
     pub fn flush(&mut self) {
         if let Some(batch) = self.open.take() {

@@ -110,6 +110,10 @@ impl SendQueue<MemoryOutbox> {
         self.runtime.hurry(deadline.is_some());
         self.batcher.flush();
         self.send_ready()?;
+        // The wait for open spans is not taken from the time of the final ones.
+        let began = Instant::now();
+        self.awaits_open_spans(deadline.map_or(Duration::ZERO, |deadline| deadline.saturating_duration_since(began)));
+        let deadline = deadline.map(|deadline| deadline + began.elapsed());
         let waits = |queue: &mut Self, index: usize| match deadline {
             _ if queue.list(index).entries.is_empty() => false,
             Some(deadline) => Instant::now() < deadline && !queue.runtime.exporters[index].health().blocked,

@@ -12,6 +12,7 @@ mod filter;
 mod http;
 mod item;
 mod memory;
+mod open_spans;
 pub mod otlp;
 mod queue;
 mod reply;

@@ -57,7 +57,7 @@ pub struct SendQueue<O> {
     /// One for each exporter.
     pub(super) cursors: Vec<Cursor>,
     done: (Sender<Delivery>, Receiver<Delivery>),
-    wake: Arc<dyn Fn() + Send + Sync>,
+    pub(super) wake: Arc<dyn Fn() + Send + Sync>,
 }
 
 impl<O: Outbox> SendQueue<O> {
@@ -131,7 +131,12 @@ impl<O: Outbox> SendQueue<O> {
 
     /// Starts the deliveries that can go next. Call it at least once a second.
     pub fn dispatch(&mut self, storage: &O::Storage) -> anyhow::Result<()> {
+        let awaits_open_spans = self.awaits_open_spans(Duration::ZERO);
         for (index, (exporter, cursor)) in self.runtime.exporters.iter().zip(&mut self.cursors).enumerate() {
+            // A final span must not overtake its open copy.
+            if awaits_open_spans && exporter.kind == ExporterKind::Endpoint {
+                continue;
+            }
             while cursor.count > 0
                 && cursor.in_flight < exporter.concurrency().min(MAX_IN_FLIGHT)
                 && cursor.in_flight_bytes < MAX_IN_FLIGHT_BYTES

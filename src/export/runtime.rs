@@ -3,6 +3,7 @@
 use std::future::pending;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -11,6 +12,7 @@ use tokio::runtime::{Builder, Handle};
 
 use super::exporter::Transport;
 use super::item::Payload;
+use super::open_spans::{OpenSpans, TIMEOUT_FACTOR};
 use super::otlp::{Endpoint, FileWriter, GrpcClient, HttpClient, Protocol};
 use super::reply::Failure;
 use super::webhook::Webhook;
@@ -24,6 +26,8 @@ pub struct Destinations {
     pub append: bool,
     pub webhook: Option<(Url, AlertFormat)>,
     pub filter: Filter,
+    /// How often the endpoint also gets the spans that are still open.
+    pub open_spans: Option<Duration>,
 }
 
 pub struct ExportRuntime {
@@ -31,6 +35,7 @@ pub struct ExportRuntime {
     /// In the order of [`ExporterKind`].
     pub exporters: Vec<Arc<Exporter>>,
     pub dead_letters: Arc<DeadLetterFile>,
+    pub open_spans: Option<OpenSpans>,
 }
 
 impl ExportRuntime {
@@ -45,11 +50,7 @@ impl ExportRuntime {
             exporters.push(Exporter::new(shown, transport, destinations.filter, dead_letters.clone(), daemon).into())
         };
         if let Some(endpoint) = &destinations.endpoint {
-            let transport = match endpoint.protocol {
-                Protocol::Grpc => Transport::Grpc(GrpcClient::new(endpoint)?.into()),
-                Protocol::HttpProtobuf | Protocol::HttpJson => Transport::Http(HttpClient::new(endpoint)?),
-            };
-            add(endpoint.shown(), transport);
+            add(endpoint.shown(), transport(endpoint)?);
         }
         if let Some(path) = &destinations.output {
             let shown = if path.as_os_str() == "-" { "standard output".to_owned() } else { path.display().to_string() };
@@ -60,7 +61,15 @@ impl ExportRuntime {
         if let Some((url, format)) = &destinations.webhook {
             add("the alert webhook".to_owned(), Transport::Webhook(Webhook::new(url.clone(), *format)?));
         }
-        Ok(Self { handle: handle.clone(), exporters, dead_letters })
+        let mut open_spans = None;
+        if let Some((interval, endpoint)) = destinations.open_spans.zip(destinations.endpoint.as_ref()) {
+            let transport = transport(&Endpoint { timeout: endpoint.timeout * TIMEOUT_FACTOR, ..endpoint.clone() })?;
+            let exporter = Exporter::new(endpoint.shown(), transport, destinations.filter, dead_letters.clone(), false);
+            open_spans = Some(OpenSpans::new(exporter, interval));
+        } else if destinations.open_spans.is_some() {
+            tracing::warn!("--open-spans needs an endpoint, and does nothing here: --output gets only final spans");
+        }
+        Ok(Self { handle: handle.clone(), exporters, dead_letters, open_spans })
     }
 
     pub fn exporter(&self, kind: ExporterKind) -> Option<&Exporter> {
@@ -84,4 +93,11 @@ impl ExportRuntime {
         let request = ExportTraceServiceRequest { resource_spans: vec![Default::default()] };
         self.handle.block_on(exporter.send(&Payload::Spans(request).into())).map(drop)
     }
+}
+
+fn transport(endpoint: &Endpoint) -> anyhow::Result<Transport> {
+    Ok(match endpoint.protocol {
+        Protocol::Grpc => Transport::Grpc(GrpcClient::new(endpoint)?.into()),
+        Protocol::HttpProtobuf | Protocol::HttpJson => Transport::Http(HttpClient::new(endpoint)?),
+    })
 }

@@ -6,6 +6,7 @@ mod close;
 mod contents;
 mod id;
 mod node;
+mod open;
 mod progress;
 #[cfg(test)]
 mod properties;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use contents::{Contents, Item};
 use node::{Agent, Node, Role, Run, SentChat, Sum};
+pub use open::root_of;
 pub use progress::Activity;
 pub use timeline::{Moment, Stamp, TimeSource, Timeline};
 
@@ -185,7 +187,7 @@ impl Tree {
         };
         let link = self.last_root.filter(|_| mid_run);
         let agent = Agent { all_calls_visible: true, begun: true, ready: at.time, link, ..Agent::default() };
-        let mut root = new_node(id, None, id::span(trace, 0, SpanKind::Agent, "", 0), name, Role::Agent(agent.into()));
+        let mut root = new_node(id, None, root_of(trace).span, name, Role::Agent(agent.into()));
         root.cover(at.time, at.time);
         self.runs.insert(id, run);
         self.nodes.insert(id, root);

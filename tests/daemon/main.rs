@@ -10,6 +10,7 @@ mod inspection;
 mod life_cycle;
 mod limits;
 mod lines;
+mod open_spans;
 mod released;
 mod replay;
 mod resting;

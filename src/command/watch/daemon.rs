@@ -66,6 +66,7 @@ impl Daemon {
         self.tidy(runner);
         runner.run(self.next(), |runner, _| {
             self.after_round(runner)?;
+            self.queue.send_open_spans(|| runner.engine.take_running_spans());
             self.tidy(runner);
             Ok(if stopping.load(Ordering::Relaxed) || self.output_is_closed() { Next::Stop } else { self.next() })
         })
@@ -81,6 +82,7 @@ impl Daemon {
 
     fn next(&self) -> Next {
         let longest = if self.readings_are_stale { READINGS_INTERVAL } else { RETRY_COMMIT };
+        let longest = self.queue.runtime.open_spans.as_ref().map_or(longest, |it| it.time_to_next_turn().min(longest));
         if self.is_paused() { Next::Pause(longest) } else { Next::ReadWithin(longest) }
     }
 
@@ -94,6 +96,9 @@ impl Daemon {
     }
 
     fn collect(&mut self, finished: FinishedSpans, now: Time) {
+        for root in finished.started {
+            tracing::info!("run started: {}", self.queue.batcher.place(root.trace, root.span));
+        }
         for span in finished.history {
             self.queue.batcher.add(span, false);
         }
@@ -128,7 +133,7 @@ impl Daemon {
 
     /// Where to find a span.
     fn place(&self, span: &Span) -> String {
-        self.queue.batcher.trace_url.link(span.trace, span.id).unwrap_or_else(|| format!("trace {:032x}", span.trace))
+        self.queue.batcher.place(span.trace, span.id)
     }
 
     fn save(&mut self, runner: &mut Runner) -> anyhow::Result<()> {
@@ -228,7 +233,9 @@ impl Daemon {
         runner.run(Next::Pause(Duration::ZERO), |runner, _| {
             runner.expect_commit();
             self.after_round(runner)?;
-            let is_done = self.queue.backlog() == (0, 0) && !self.disk_failing || self.output_is_closed();
+            // The next start's final spans must not overtake open ones that are on their way.
+            let is_sent = self.queue.backlog() == (0, 0) && !self.queue.awaits_open_spans(Duration::ZERO);
+            let is_done = is_sent && !self.disk_failing || self.output_is_closed();
             Ok(if is_done || !within(1.0) { Next::Stop } else { Next::Pause(READINGS_INTERVAL) })
         })?;
         // The metrics are pushed once more when they are dropped.
