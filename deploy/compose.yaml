@@ -5,6 +5,10 @@ name: tailspan
 services:
   jaeger:
     image: jaegertracing/jaeger:2.23.0
+    command: [--config, /etc/jaeger/config.yaml]
+    volumes:
+      - ./demo/jaeger.yaml:/etc/jaeger/config.yaml:ro
+      - traces:/tmp
     ports:
       - 127.0.0.1:16686:16686 # UI
       - 127.0.0.1:4317:4317 # OTLP over gRPC
@@ -18,6 +22,7 @@ services:
     environment:
       TAILSPAN_ENDPOINT: http://jaeger:4318
       TAILSPAN_LISTEN: 0.0.0.0:9464
+      TAILSPAN_OPEN_SPANS: 1s
       TAILSPAN_SPAN_NAMES: detailed
       TAILSPAN_TRACE_URL: http://localhost:16686/trace/{trace_id}
       # The demo shows both routes: this alert links to the trace, and Prometheus raises its own.
@@ -62,3 +67,4 @@ services:
 volumes:
   streams:
   state:
+  traces:

@@ -36,6 +36,11 @@ def jaeger(processes):
 
 
 @pytest.fixture
+def jaeger_on_badger(processes):
+    return Jaeger(processes, on_badger=True).start()
+
+
+@pytest.fixture
 def webhook():
     with Receiver() as receiver:
         yield receiver

@@ -28,34 +28,25 @@ def otlp_receiver(grpc, http):
 
 
 class Jaeger:
-    """Has its addresses before it starts. With no batching, a span can be read once it is acknowledged."""
+    """The demo's configuration on loopback, with the memory store unless `on_badger`.
 
-    def __init__(self, processes):
-        self.processes = processes
+    It has its addresses before it starts. With no batching, a span can be read once it is acknowledged.
+    """
+
+    def __init__(self, processes, on_badger=False):
+        self.processes, self.on_badger = processes, on_badger
         self.grpc, self.http, self.query = free_address(), free_address(), free_address()
         self.endpoint = f"http://{self.http}"
 
     def start(self):
-        config = {
-            "receivers": otlp_receiver(self.grpc, self.http),
-            "exporters": {"jaeger_storage_exporter": {"trace_storage": "memory"}},
-            "extensions": {
-                "jaeger_storage": {"backends": {"memory": {"memory": {"max_traces": 1000}}}},
-                "jaeger_query": {
-                    "storage": {"traces": "memory"},
-                    "http": {"endpoint": self.query},
-                    "grpc": {"endpoint": free_address()},
-                    # Otherwise Jaeger sends spans of its own to port 4317.
-                    "enable_tracing": False,
-                },
-            },
-            "service": {
-                "extensions": ["jaeger_storage", "jaeger_query"],
-                "pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["jaeger_storage_exporter"]}},
-                "telemetry": {"metrics": {"level": "none"}, "logs": {"level": "warn"}},
-            },
-        }
-        self.processes.start("jaeger", "jaeger", "--config", write_yaml(self.processes.folder / "jaeger.yaml", config))
+        config, folder = read_yaml(DEPLOY / "demo/jaeger.yaml"), self.processes.folder
+        config["receivers"] = otlp_receiver(self.grpc, self.http)
+        (store,) = config["extensions"]["jaeger_storage"]["backends"].values()
+        badger = {**store.pop("badger"), "directories": dict.fromkeys(["keys", "values"], str(folder / "badger"))}
+        store.update({"badger": badger} if self.on_badger else {"memory": {"max_traces": 1000}})
+        config["extensions"]["jaeger_query"].update(http={"endpoint": self.query}, grpc={"endpoint": free_address()})
+        config["service"]["telemetry"] = {"metrics": {"level": "none"}, "logs": {"level": "warn"}}
+        self.process = self.processes.start("jaeger", "jaeger", "--config", write_yaml(folder / "jaeger.yaml", config))
         eventually(lambda: get(f"http://{self.query}/api/v3/services"))
         wait_for(lambda: refuses_get(self.http))
         return self

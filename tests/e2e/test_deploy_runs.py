@@ -75,8 +75,10 @@ def test_the_deployments_sidecar_follows_transcripts(tailspan, jaeger, alertmana
     assert_whole_run(jaeger.spans(identity), showcase.truth)
 
 
-def test_the_compose_demo_shows_a_trace_of_today_and_an_alert_by_each_route(tailspan, processes, jaeger, alertmanager):
-    services, listen = read_yaml(DEPLOY / "compose.yaml")["services"], free_address()
+def test_the_compose_demo_shows_a_trace_of_today_and_an_alert_by_each_route(
+    tailspan, processes, jaeger_on_badger, alertmanager
+):
+    services, listen, jaeger = read_yaml(DEPLOY / "compose.yaml")["services"], free_address(), jaeger_on_badger
     container = Container(tailspan)
     paths = {}
     for source, target, *mode in (volume.split(":") for volume in services["tailspan"]["volumes"]):
