@@ -7,6 +7,7 @@ pip install --upgrade genai-prices && scripts/refresh_prices.py
 import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime
+from decimal import Decimal
 from importlib.metadata import version
 from pathlib import Path
 
@@ -66,7 +67,7 @@ def periods(model: ModelInfo) -> Iterator[tuple[date | None, ModelPrice]]:
             yield period.constraint.start_date, period.prices
 
 
-def rate(price: object, above: int) -> str:
+def rate(price: Decimal | TieredPrices | None, above: int) -> str:
     if isinstance(price, TieredPrices):
         price = next((tier.price for tier in reversed(price.tiers) if tier.start <= above), price.base)
     return "-" if price is None else f"{float(price):g}"

@@ -23,6 +23,26 @@ as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
+# in_background COMMAND...: runs COMMAND beside the script, until `finish_background` shows its output and gives its status.
+in_background() {
+    background_log=$(mktemp)
+    # In a process group of its own, so that all of it can be stopped if the script fails first.
+    set -m
+    "$@" >"$background_log" 2>&1 </dev/null &
+    background=$!
+    set +m
+    trap 'kill -- "-$background" 2>/dev/null || true; rm -f "$background_log"' EXIT
+}
+
+finish_background() {
+    local status=0
+    wait "$background" || status=$?
+    trap - EXIT
+    cat "$background_log"
+    rm "$background_log"
+    return "$status"
+}
+
 # cached NAME VERSION COMMAND...: runs COMMAND to fill $cache/NAME, unless it holds that version.
 cached() {
     local folder=$cache/$1 version=$2
@@ -61,11 +81,19 @@ install_claude_code() {
     PYTHONPATH=tests/rig python3 -B -c 'import record, scenarios; record.cli_path(scenarios.LATEST)'
 }
 
+backend_packages=(github.com/jaegertracing/jaeger/cmd/jaeger ./collector)
+
+# `go mod download` would also fetch the modules that these two programs do not use.
+download_jaeger_and_collector() {
+    require go
+    go list -C tests/e2e/backends -deps "${backend_packages[@]}" >/dev/null
+}
+
 install_jaeger_and_collector() {
     local sources=tests/e2e/backends
     require go
     cached backends "$(cat "$sources"/go.{mod,sum} "$sources"/collector/*.go | sha256sum)" \
-        go build -C "$sources" -o "$cache/backends/" github.com/jaegertracing/jaeger/cmd/jaeger ./collector
+        go build -C "$sources" -o "$cache/backends/" "${backend_packages[@]}"
 }
 
 install_debian_packages() {
