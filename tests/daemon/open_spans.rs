@@ -137,6 +137,7 @@ fn no_copy_is_sent_or_kept_while_spans_wait_and_a_restart_brings_the_tree() {
         Answer::status(503)
     });
     let daemon = rig.watch(&WATCH);
+    script.call("a", "c", "Read", json!({})).result("a", "c", Ok("A span that is final."));
     rig.scratch.append(LOG, script.take());
     wait_until("a delivery fails", || rig.receiver.attempts() > 0);
     let_intervals_pass();
