@@ -229,8 +229,9 @@ pub fn list<'a>(runs: &'a [Listing], sort: SortKey, view: &'a View) -> impl Iter
     runs.iter().for_each(|run| total.add(run.spending));
     let cost = Some(total.dollars()).filter(|cost| !cost.is_empty()).map(|cost| format!(", {cost}"));
     let count = counted(runs.len() as u64, "run");
+    let legend = if cost.is_some() { total.legend(false, view) } else { Vec::new() };
     let footing = view.remark(&format!("{count}{}. Pick with --run ID, --last or --failed.", cost.unwrap_or_default()));
     let heading = row(None);
     let body = runs.iter().flat_map(move |run| [row(Some(run))].into_iter().chain(run.cause(view)));
-    [heading].into_iter().chain(body).chain([Line::default()]).chain(footing)
+    [heading].into_iter().chain(body).chain([Line::default()]).chain(footing).chain(legend)
 }

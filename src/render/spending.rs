@@ -81,8 +81,8 @@ impl Spending {
     }
 
     /// Of the agent's own model calls, without its subagents'.
-    pub fn of_agent(agent: &Node) -> Self {
-        let mut sum = if shows_all_calls(agent) { Self::default() } else { Self::UNKNOWN };
+    pub fn of_agent(run: &Outline, agent: &Node) -> Self {
+        let mut sum = if shows_all_calls(run, agent) { Self::default() } else { Self::UNKNOWN };
         agent.model_calls.iter().for_each(|call| sum.add(Self::of_call(call)));
         sum
     }
@@ -91,7 +91,7 @@ impl Spending {
     /// since it also covers calls that the input leaves out.
     pub fn of_run(run: &Outline) -> Self {
         let (root, mut sum) = (run.root().span, Self::default());
-        run.agents().for_each(|agent| sum.add(Self::of_agent(agent)));
+        run.agents().for_each(|agent| sum.add(Self::of_agent(run, agent)));
         for (figure, total) in
             [(&mut sum.input, Attribute::TotalInputTokens), (&mut sum.output, Attribute::TotalOutputTokens)]
         {
@@ -118,16 +118,14 @@ impl Spending {
         self
     }
 
-    /// What the marks on a total mean.
-    pub fn legend(&self, view: &View) -> Vec<Line> {
-        let is_partial = self.input.is_partial || self.output.is_partial || self.cost.is_partial;
+    /// What the marks on a total mean. Its tokens count only `with_tokens`.
+    pub fn legend(&self, with_tokens: bool, view: &View) -> Vec<Line> {
+        let is_partial = self.cost.is_partial || with_tokens && (self.input.is_partial || self.output.is_partial);
         let notes = [
             (self.is_estimate, "~ is an estimate at list prices."),
-            (is_partial, "≥ lacks model calls that have no final count or no price; ? has none."),
+            (is_partial, "≥ lacks model calls that have no final count or no price."),
         ];
-        let lines: Vec<Line> =
-            notes.iter().filter(|(applies, _)| *applies).flat_map(|(_, note)| view.remark(note)).collect();
-        (!lines.is_empty()).then(Line::default).into_iter().chain(lines).collect()
+        notes.iter().filter(|(applies, _)| *applies).flat_map(|(_, note)| view.remark(note)).collect()
     }
 
     pub fn tokens(&self) -> f64 {
@@ -160,12 +158,15 @@ fn is_answered(call: &Span) -> bool {
 }
 
 /// An input may show none of a subagent's model calls, or only some, and then the subagent has no total.
-fn shows_all_calls(agent: &Node) -> bool {
+fn shows_all_calls(run: &Outline, agent: &Node) -> bool {
+    // A slash command can start a subagent without asking the main agent's model.
+    let mut calls = agent.children.iter().map(|child| &run.nodes[*child]);
+    let only_delegates = calls.len() > 0 && calls.all(|call| call.has(Attribute::Inferred));
     let has_total = agent.span.attributes.get(Attribute::TotalInputTokens).is_some();
     match (agent.span.is_root(), agent.model_calls.is_empty()) {
         (true, false) => true,
         // A run that ended well has called a model, even if the input does not show it.
-        (true, true) => !has_total && !matches!(agent.state, State::Ok | State::Unknown),
+        (true, true) => only_delegates || !has_total && !matches!(agent.state, State::Ok | State::Unknown),
         (false, false) => has_total || !agent.model_calls.iter().any(|call| is_answered(call)),
         (false, true) => false,
     }

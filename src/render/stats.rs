@@ -89,7 +89,7 @@ impl Stats {
             Grouping::Agent => {
                 let is_alone = run.subagents().next().is_none();
                 for agent in run.agents() {
-                    let own = Spending::of_agent(agent);
+                    let own = Spending::of_agent(run, agent);
                     let spending = if is_alone && own.cost.is_partial { Spending::of_run(run) } else { own };
                     self.count(&agent.span.subject, agent.span, spending);
                 }
@@ -98,7 +98,7 @@ impl Stats {
                 for agent in run.agents() {
                     agent.model_calls.iter().for_each(|call| self.count(&call.subject, call, Spending::of_call(call)));
                     // The total also lacks the calls that the input does not show.
-                    self.total.spending.add(Spending::of_agent(agent).missing());
+                    self.total.spending.add(Spending::of_agent(run, agent).missing());
                 }
             }
             Grouping::Tool => {
@@ -190,8 +190,9 @@ impl Stats {
             line.beside(PLAIN, "  ", Line::flat(PLAIN, summary, room)).clipped(view.width)
         };
         let mut lines: Vec<Line> = rows.into_iter().map(line).collect();
-        if self.by != Grouping::Tool {
-            lines.extend(self.total.spending.legend(view));
+        let legend = self.total.spending.legend(true, view);
+        if self.by != Grouping::Tool && !legend.is_empty() {
+            lines.extend([Line::default()].into_iter().chain(legend));
         }
         lines
     }

@@ -20,7 +20,7 @@ const DURATION_WIDTH: usize = 7;
 const MIN_WIDTH_FOR_DURATIONS: usize = 24;
 const MIN_WIDTH_FOR_BARS: usize = 50;
 /// So much of a subagent's task is shown before its totals and tags get any room.
-const MIN_DESCRIPTION: usize = 30;
+const MIN_DESCRIPTION: usize = 40;
 /// The least height in which an open run is worth drawing beside others.
 const MIN_RUN_HEIGHT: usize = 7;
 

@@ -179,3 +179,17 @@ fn an_id_that_no_run_of_a_pipe_has_is_an_error() {
     let outcome = crate::support::run(scratch.tailspan(["show", "--follow", "--run", "ffff", "-"]).stdin(input));
     assert_has(&outcome.expect_code(1).stderr, &["no run's trace id starts with ffff"]);
 }
+
+#[test]
+fn under_tmux_a_frame_at_the_top_goes_on_the_alternate_screen() {
+    let (scratch, mut script) = (Scratch::new(), live("s"));
+    scratch.write("run.jsonl", script.think(MAIN, "Hm.").take());
+    let mut command = scratch.tailspan(["show", "--follow", "run.jsonl"]);
+    command.env("TMUX", "socket");
+    let terminal = Terminal::run(command, 160, 50);
+    let is_after =
+        |sequence: &str, words: &str| terminal.raw().split_once(sequence).is_some_and(|it| it.1.contains(words));
+    wait_until("the open run is on the alternate screen", || is_after("\x1b[?1049h", "running"));
+    scratch.append("run.jsonl", script.end("Done.").take());
+    wait_until("the ended run is on the main screen", || is_after("\x1b[?1049l", "Done."));
+}

@@ -55,6 +55,32 @@ fn every_grouping_adds_up_to_what_the_agent_stated() {
 }
 
 #[test]
+fn a_main_agent_that_only_delegates_costs_nothing() {
+    assert_sums(&rows(&[&support::transcripts("skill-slash")], "agent"), stated("skill-slash").values());
+}
+
+#[test]
+fn a_model_without_a_price_is_named_once_and_totals_say_what_they_lack() {
+    let scratch = Scratch::new();
+    for name in ["parallel", "nested", "hooks", "mcp-tool"] {
+        let files = walkdir::WalkDir::new(support::transcripts(name)).into_iter().map(Result::unwrap);
+        for file in files.filter(|file| file.file_type().is_file()) {
+            let path = file.path().strip_prefix(support::fixture("recordings")).unwrap();
+            let text = std::fs::read_to_string(file.path()).unwrap();
+            let model = if name == "parallel" { "claude-opus-5-6" } else { "own" };
+            scratch.write(path.to_str().unwrap(), text.replace("claude-opus-5-6", model).replace("cost-state", "mode"));
+        }
+    }
+    for command in ["stats", "show"] {
+        let outcome = run(&mut scratch.tailspan([command, "."])).expect_code(0);
+        assert_eq!(outcome.stderr.matches("\"own\" has no price").count(), 1, "{}", outcome.stderr);
+        assert_has(&outcome.stdout, &["≥$", "≥ lacks model calls that have no final count or no price."]);
+        let priced = run(&mut scratch.tailspan([command, ".", "--prices=own.input=1", "--prices=own.output=2"]));
+        assert!(!priced.stdout.contains('≥') && priced.stdout.contains("~$"), "{}", priced.stdout);
+    }
+}
+
+#[test]
 fn a_figure_that_is_not_known_is_null_and_a_total_says_so() {
     let input = support::stream("showcase");
     assert_sums(&rows(&[&input], "project"), stated("showcase").values());

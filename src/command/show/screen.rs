@@ -3,8 +3,8 @@
 //! Between redraws the cursor rests on the frame's first line, which is blank. So there is no count of lines that a
 //! resize or a log message could spoil.
 //!
-//! When tmux is narrowed, it wraps the frame's lines and pushes the top of a tall frame into its history, where nothing
-//! can erase it. So under tmux a tall frame is drawn on the alternate screen, which has no history.
+//! When tmux is narrowed, it wraps the frame's lines and pushes as many off the top into its history, where nothing can
+//! erase them. So under tmux a frame with few lines above it is drawn on the alternate screen, which has no history.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
@@ -34,7 +34,7 @@ pub struct Screen {
     columns: Option<usize>,
     pub detail: Detail,
     zone: TimeZone,
-    has_printed: bool,
+    lines_printed: usize,
     frame: Vec<Line>,
     in_tmux: bool,
     on_alternate: bool,
@@ -48,7 +48,7 @@ impl Screen {
             columns: environment.get("COLUMNS").and_then(|columns| columns.parse().ok()).filter(|columns| *columns > 0),
             detail: Detail::default(),
             zone: TimeZone::system(),
-            has_printed: false,
+            lines_printed: 0,
             frame: Vec::new(),
             in_tmux: environment.get("TMUX").is_some(),
             on_alternate: false,
@@ -85,7 +85,7 @@ impl Screen {
             text.clear();
             line.write(self.colour, &mut text);
             writeln!(out, "{text}")?;
-            self.has_printed = true;
+            self.lines_printed += 1;
         }
         out.flush()
     }
@@ -108,14 +108,16 @@ impl Screen {
 
     /// A blank line, unless nothing is above it.
     pub fn separate(&mut self) -> io::Result<()> {
-        self.print(self.has_printed.then(Line::default))
+        self.print((self.lines_printed > 0).then(Line::default))
     }
 
     pub fn redraw(&mut self, frame: Vec<Line>) -> io::Result<()> {
         if frame == self.frame {
             return Ok(());
         }
-        let is_tall = self.in_tmux && Self::size().is_some_and(|(_, rows)| 2 * frame.len() > rows);
+        let above = Self::size().map_or(0, |(_, rows)| rows.saturating_sub(frame.len())).min(self.lines_printed);
+        // At a third of the width, each line adds two. The first two lines are short, and all that an idle frame has.
+        let is_tall = self.in_tmux && 2 * frame.len().saturating_sub(2) > above;
         let mut text = match (std::mem::replace(&mut self.on_alternate, is_tall), is_tall) {
             (false, true) => format!("\r{ERASE_BELOW}{ENTER_ALTERNATE}"),
             (true, false) => LEAVE_ALTERNATE.to_owned(),
