@@ -7,6 +7,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.error import HTTPError
 from urllib.parse import urlencode
+from urllib.request import Request
 
 import yaml
 
@@ -65,6 +66,10 @@ class Jaeger:
     def trace(self, trace_id):
         return spans_of(get_json(f"http://{self.query}/api/v3/traces/{trace_id}")["result"])
 
+    def ui_view(self, trace_id):
+        """The trace as the UI gets it, with Jaeger's warnings."""
+        return get_json(f"http://{self.query}/api/traces/{trace_id}")["data"]
+
     def spans(self, tags=None):
         return [span for trace_id in self.search(tags) for span in self.trace(trace_id)]
 
@@ -118,6 +123,36 @@ class Receiver:
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.address = f"127.0.0.1:{self.server.server_port}"
         self.url = f"http://{self.address}/hook"
+        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.server.shutdown()
+        self.server.server_close()
+
+
+class SlowLink:
+    """Passes each request on after `delay(body)` seconds, also if its sender has given up by then."""
+
+    def __init__(self, backend, delay):
+        is_holding = self.is_holding = threading.Event()
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = self.rfile.read(int(self.headers["content-length"]))
+                if seconds := delay(body):
+                    is_holding.set()
+                    time.sleep(seconds)
+                get(Request(backend + self.path, body, {"content-type": self.headers["content-type"]}))
+                self.send_response(200)
+                self.end_headers()
+
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        # So that closing waits for the requests that are held.
+        self.server.daemon_threads = False
+        self.endpoint = f"http://127.0.0.1:{self.server.server_port}"
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
 
     def __enter__(self):

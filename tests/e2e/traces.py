@@ -40,6 +40,8 @@ class Span:
     id: str
     parent_id: str
     name: str
+    start: int
+    end: int
     attributes: dict
     resource: dict
     events: list
@@ -61,6 +63,8 @@ def spans_of(otlp_json):
             id=span["spanId"],
             parent_id=span.get("parentSpanId", ""),
             name=span["name"],
+            start=int(span["startTimeUnixNano"]),
+            end=int(span["endTimeUnixNano"]),
             attributes=attributes_of(span),
             resource=attributes_of(group["resource"]),
             events=[(event["name"], attributes_of(event)) for event in span.get("events", [])],
