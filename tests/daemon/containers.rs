@@ -129,9 +129,20 @@ fn a_pods_path_and_input_tables_label_the_resource() {
 fn logs_that_are_no_agents_are_read_in_silence() {
     let rig = Rig::new();
     let daemon = rig.watch(&["pods"]);
+    let time = "2026-01-01T00:00:00Z";
+    let with_agents_words = [
+        json!({ "type": "user", "message": "signed in", "sessionId": "7", "session_id": "7" }),
+        json!({ "type": "system", "message": "started", "sessionId": "7", "session_id": "7" }),
+        json!({ "type": "result", "status": "success", "session_id": "7", "timestamp": time }),
+        json!({ "type": "progress", "percent": 40, "sessionId": "7" }),
+        json!({ "type": "user.created", "id": "7", "data": { "name": "Zoë" }, "timestamp": time }),
+        json!({ "type": "session.start", "data": { "sessionId": "7" }, "timestamp": time }),
+        json!({ "type": "item.completed", "item": { "id": "7", "title": "Buy milk" } }),
+        json!({ "level": "info" }),
+    ];
     for pod in 0..200 {
-        let time = "2026-01-01T00:00:00Z";
-        let lines = [cri(time, "stdout", "listening on {", true), cri(time, "stdout", r#"{"level":"info"}"#, true)];
+        let json = with_agents_words[pod % with_agents_words.len()].to_string();
+        let lines = [cri(time, "stdout", "listening on {", true), cri(time, "stdout", &json, true)];
         rig.scratch.append(&format!("pods/team_web-{pod}_{pod}/app/0.log"), lines.concat().repeat(20));
     }
     rig.wait_until_saved(200);

@@ -80,8 +80,9 @@ impl Reader for StreamReader {
     fn detect(marks: &Marks) -> bool {
         match &*marks.text("type") {
             "user" | "assistant" => marks.object("message").has("content"),
-            "system" => marks.has("session_id") || marks.text("subtype") == "init",
-            "result" | "stream_event" | "tool_progress" => marks.has("session_id"),
+            "system" if marks.text("subtype") == "init" => true,
+            "system" | "result" => marks.has("session_id") && marks.has("subtype"),
+            "stream_event" | "tool_progress" => marks.has("session_id"),
             _ => false,
         }
     }

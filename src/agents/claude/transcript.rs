@@ -44,8 +44,14 @@ impl Reader for TranscriptReader {
     type Line<'a> = Box<Line<'a>>;
 
     fn detect(marks: &Marks) -> bool {
-        let kinds = ["user", "assistant", "system", "attachment", "progress", "queue-operation"];
-        kinds.contains(&&*marks.text("type")) && marks.has("sessionId")
+        // Other programs log a type and a session too.
+        let has_mark = match &*marks.text("type") {
+            "user" | "assistant" => marks.object("message").has("content"),
+            "system" => marks.has("subtype"),
+            "attachment" | "progress" => marks.has("parentUuid") || marks.has("isSidechain"),
+            kind => kind == "queue-operation",
+        };
+        has_mark && marks.has("sessionId")
     }
 
     fn parse(json: &str) -> serde_json::Result<Self::Line<'_>> {

@@ -64,7 +64,7 @@ impl Reader for StreamReader {
     fn detect(marks: &Marks) -> bool {
         match &*marks.text("type") {
             "thread.started" => marks.has("thread_id"),
-            "item.started" | "item.completed" => marks.object("item").has("id"),
+            "item.started" | "item.completed" => ["id", "type"].into_iter().all(|key| marks.object("item").has(key)),
             _ => false,
         }
     }

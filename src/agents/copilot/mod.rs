@@ -54,7 +54,10 @@ impl<const IS_LOG: bool> Reader for EventReader<IS_LOG> {
             let area = kind.split_once('.').unwrap_or_default().0;
             matches!(area, "session" | "user" | "assistant" | "model" | "tool" | "subagent")
         };
-        is_of_format && marks.has("data") && (marks.has("timestamp") || marks.has("ephemeral"))
+        // Many services log events such as `user.created`, with data and a time, but do not chain them.
+        let is_chained =
+            || marks.has("parentId") || marks.has("ephemeral") || marks.object("data").has("copilotVersion");
+        is_of_format && marks.has("data") && is_chained()
     }
 
     fn parse(json: &str) -> serde_json::Result<Entry<'_>> {
