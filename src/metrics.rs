@@ -18,10 +18,11 @@ use crate::model::attribute::{Attribute, Name, Value};
 use crate::model::span::{Span, SpanKind, Stuck, StuckKind, TOOL_NAME};
 use crate::model::time::Time;
 
-/// Agent types, tools and models are named by the input. Past this many, each further one is `other`.
+/// Agent types, tools, models and reasons are named by the input. Past this many, each further one is `other`.
 const MAX_LABEL_VALUES: usize = 100;
 const MAX_LABEL_CHARS: usize = 80;
 const SUBAGENT_BUCKETS: &[f64] = &[1.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0];
+const RUN_BUCKETS: &[f64] = &[5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0, 7200.0, 14400.0];
 const TOOL_BUCKETS: &[f64] = &[0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0];
 
 /// What is measured rather than counted.
@@ -45,6 +46,8 @@ pub struct Metrics {
     subagents: Counter,
     subagent_duration: Histogram,
     runs: Counter,
+    run_duration: Histogram,
+    failures: Counter,
     tool_calls: Counter,
     tool_duration: Histogram,
     tokens: Counter,
@@ -72,6 +75,7 @@ pub struct Metrics {
     agent_types: LabelValues,
     tools: LabelValues,
     models: LabelValues,
+    reasons: LabelValues,
 }
 
 impl Metrics {
@@ -82,6 +86,8 @@ impl Metrics {
             subagents: all.counter("subagents", "Subagents that ended"),
             subagent_duration: all.histogram("subagent_duration_seconds", "How long subagents took", SUBAGENT_BUCKETS),
             runs: all.counter("runs", "Runs that ended"),
+            run_duration: all.histogram("run_duration_seconds", "How long runs took", RUN_BUCKETS),
+            failures: all.counter("agent_failures", "Main agents and subagents that failed or were cut off"),
             tool_calls: all.counter("tool_calls", "Tool calls that ended"),
             tool_duration: all.histogram("tool_duration_seconds", "How long tool calls took", TOOL_BUCKETS),
             tokens: all.counter("tokens", "Tokens of the model calls that state them"),
@@ -110,6 +116,7 @@ impl Metrics {
             agent_types: LabelValues::default(),
             tools: LabelValues::default(),
             models: LabelValues::default(),
+            reasons: LabelValues::default(),
             registry: Arc::new(all.registry),
             _provider: provider,
         };
@@ -126,13 +133,16 @@ impl Metrics {
         match span.kind {
             SpanKind::Agent if span.is_root() => {
                 self.runs.add(&[outcome], 1.0);
+                self.run_duration.observe(&[("agent_type", &self.agent_types.of(&span.subject)), outcome], seconds);
                 if span.ending.is_failure() {
+                    self.count_failure(span);
                     self.last_run_failure.set(&[], now);
                 }
             }
             SpanKind::Agent => {
                 let agent_type = ("agent_type", &*self.agent_types.of(&span.subject));
                 if span.ending.is_failure() {
+                    self.count_failure(span);
                     self.last_subagent_failure.set(&[agent_type], now);
                 }
                 self.subagents
@@ -158,6 +168,16 @@ impl Metrics {
         let labels = [("agent_type", &*self.agent_types.of(&agent.subject)), ("tool", &tool)];
         counter.add(&labels, 1.0);
         last.set(&labels, now.since(Time::default()).as_secs_f64());
+    }
+
+    fn count_failure(&mut self, agent: &Span) {
+        let reason = agent.attributes.text(Attribute::ErrorReason).map(|reason| self.reasons.of(&reason.into()));
+        let labels = [
+            ("agent_type", &*self.agent_types.of(&agent.subject)),
+            ("error_type", agent.ending.error_type().unwrap_or_default()),
+            ("reason", &reason.unwrap_or_default()),
+        ];
+        self.failures.add(&labels, 1.0);
     }
 
     fn count_usage(&mut self, chat: &Span) {

@@ -94,6 +94,26 @@ fn runs_are_counted_by_outcome() {
 }
 
 #[test]
+fn failures_are_counted_by_agent_type_and_reason_and_runs_are_timed() {
+    let site = Site::new();
+    ["main-401", "main-400", "background-fails", "sigint"].into_iter().for_each(|name| site.replay(name));
+    let daemon = site.watch(&[]);
+    site.wait_for_runs(4);
+    let expected = series([
+        (r#"agent_failures_total{agent_type="claude-code",error_type="api_error",reason="authentication_failed"}"#, 1),
+        (r#"agent_failures_total{agent_type="claude-code",error_type="api_error",reason="unknown"}"#, 1),
+        (r#"agent_failures_total{agent_type="general-purpose",error_type="api_error",reason="unknown"}"#, 1),
+    ]);
+    assert_eq!(daemon.family("agent_failures_total"), expected);
+    let timed = series([
+        (r#"run_duration_seconds_count{agent_type="claude-code",outcome="error"}"#, 2),
+        (r#"run_duration_seconds_count{agent_type="claude-code",outcome="interrupted"}"#, 1),
+        (r#"run_duration_seconds_count{agent_type="claude-code",outcome="ok"}"#, 1),
+    ]);
+    assert_eq!(daemon.family("run_duration_seconds_count"), timed);
+}
+
+#[test]
 fn lines_are_counted_by_what_became_of_them() {
     let site = Site::new();
     let daemon = site.watch(&[]);
