@@ -64,6 +64,20 @@ services:
     ports:
       - 127.0.0.1:9093:9093
 
+  grafana:
+    image: grafana/grafana:13.3.0
+    environment:
+      # No sign-in to look at the dashboard, which is the home page.
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/tailspan.json
+    volumes:
+      - ./demo/grafana-datasources.yaml:/etc/grafana/provisioning/datasources/tailspan.yaml:ro
+      - ./demo/grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/tailspan.yaml:ro
+      - ./grafana:/etc/grafana/dashboards:ro
+    ports:
+      - 127.0.0.1:3000:3000
+    depends_on: [prometheus]
+
 volumes:
   streams:
   state:

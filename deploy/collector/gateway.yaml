@@ -32,7 +32,8 @@ exporters:
       # In requests. Once it is full, spans wait in each tailspan's own outbox.
       queue_size: 100000
     retry_on_failure:
-      # The default drops a request after five minutes.
+      # The default drops a request after five minutes. One that the backend refuses for good, as it does for wrong
+      # credentials, is dropped at once all the same: TailspanGatewayDroppingSpans in ../prometheus/rules.yaml says so.
       max_elapsed_time: 0
 
 service:
@@ -46,3 +47,13 @@ service:
   telemetry:
     logs:
       encoding: json
+    # For the rules of the group tailspan-gateway. The default address is loopback.
+    metrics:
+      readers:
+        - pull:
+            exporter:
+              prometheus:
+                host: 0.0.0.0
+                port: 8888
+                without_type_suffix: true
+                without_units: true

@@ -21,13 +21,22 @@ jobs:
       - uses: anthropics/claude-code-action@v1
         # On the step, so that a run which hangs still leaves time for the export.
         timeout-minutes: 30
+        env:
+          # The action stops Claude Code at its first result, which would cut off a subagent in the background.
+          CLAUDE_CODE_DISABLE_BACKGROUND_TASKS: "1"
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}
-          prompt: Review this pull request.
-          claude_args: --forward-subagent-text --thinking-display summarized
+          prompt: |
+            REPO: ${{ github.repository }}
+            PR NUMBER: ${{ github.event.pull_request.number }}
 
-      # The action writes its own output file only at a clean end. The transcripts are always there.
+            Review this pull request, and post your review with `gh pr comment`.
+          claude_args: |
+            --forward-subagent-text --thinking-display summarized
+            --allowedTools "Bash(gh pr view:*),Bash(gh pr diff:*),Bash(gh pr comment:*)"
+
+      # The action writes no output file if it is cancelled or times out. The transcripts are always there.
       - name: Export the trace
         if: always()
         env:

@@ -1,4 +1,4 @@
-# Finds the sidecars of deploy/kubernetes. Add this job to your Prometheus configuration.
+# Finds the sidecars and the DaemonSet of deploy/kubernetes. Add both parts to your Prometheus configuration.
 scrape_configs:
   - job_name: tailspan
     kubernetes_sd_configs:
@@ -21,3 +21,13 @@ scrape_configs:
         target_label: pod
       - source_labels: [__meta_kubernetes_pod_label_team]
         target_label: team
+      - source_labels: [__meta_kubernetes_pod_controller_kind, __meta_kubernetes_pod_node_name]
+        regex: DaemonSet;(.+)
+        target_label: tailspan_node
+
+alerting:
+  alert_relabel_configs:
+    # The DaemonSet posts these itself, with the agent's pod and a link. The rules could name only the node.
+    - source_labels: [tailspan_node, alertname]
+      regex: .+;Tailspan(SubagentFailed|RunFailed|RunStalled|AgentLooping)
+      action: drop

@@ -340,3 +340,45 @@ tests:
               description: "`tailspan status` there lists the open runs."
       - {eval_time: 16m, alertname: TailspanRunStalled, exp_alerts: []}
       - {eval_time: 16m, alertname: TailspanAgentLooping, exp_alerts: []}
+
+  - name: a gateway drops spans, whether its counter starts at 0 or is born with the failure
+    interval: 1m
+    input_series:
+      - series: otelcol_exporter_send_failed_spans{job="tailspan-gateway", instance="a:8888"}
+        values: 0x19 49x30
+      - series: otelcol_exporter_send_failed_spans{job="tailspan-gateway", instance="b:8888"}
+        values: _x20 49x30
+      - series: otelcol_exporter_send_failed_spans{job="another-collector", instance="c:8888"}
+        values: _x20 49x30
+    alert_rule_test:
+      - {eval_time: 19m, alertname: TailspanGatewayDroppingSpans, exp_alerts: []}
+      - eval_time: 20m
+        alertname: TailspanGatewayDroppingSpans
+        exp_alerts:
+          - exp_labels: {job: tailspan-gateway, instance: "a:8888", severity: critical}
+            exp_annotations:
+              summary: The gateway on a:8888 drops spans that its backend refuses
+              description: &lost They are lost. Stop the gateway, so that each tailspan keeps its spans, and see its log for the reason.
+          - exp_labels: {job: tailspan-gateway, instance: "b:8888", severity: critical}
+            exp_annotations:
+              summary: The gateway on b:8888 drops spans that its backend refuses
+              description: *lost
+      - {eval_time: 36m, alertname: TailspanGatewayDroppingSpans, exp_alerts: []}
+
+  - name: a gateway's queue fills and drains
+    interval: 1m
+    input_series:
+      - series: otelcol_exporter_queue_size{job="tailspan-gateway", instance="a:8888"}
+        values: 10x9 600x9 0x5
+      - series: otelcol_exporter_queue_capacity{job="tailspan-gateway", instance="a:8888"}
+        values: 1000x25
+    alert_rule_test:
+      - {eval_time: 14m, alertname: TailspanGatewayQueueFilling, exp_alerts: []}
+      - eval_time: 15m
+        alertname: TailspanGatewayQueueFilling
+        exp_alerts:
+          - exp_labels: {job: tailspan-gateway, instance: "a:8888", severity: warning}
+            exp_annotations:
+              summary: The queue of the gateway on a:8888 is 60% full
+              description: Its backend is down or slow. Once the queue is full, spans wait in each tailspan's outbox.
+      - {eval_time: 21m, alertname: TailspanGatewayQueueFilling, exp_alerts: []}

@@ -127,3 +127,29 @@ groups:
         annotations:
           summary: tailspan on {{ $labels.instance }} is down
           description: Failures go unreported until it is back, when it reads what it missed.
+
+  # For the Collector of ../collector/gateway.yaml, scraped on port 8888.
+  - name: tailspan-gateway
+    rules:
+      # The counter can be born with its first failure.
+      - alert: TailspanGatewayDroppingSpans
+        expr: |
+          increase(otelcol_exporter_send_failed_spans{job="tailspan-gateway"}[15m]) > 0
+          or (
+            otelcol_exporter_send_failed_spans{job="tailspan-gateway"} > 0
+            unless last_over_time(otelcol_exporter_send_failed_spans[1h] offset 15m)
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: The gateway on {{ $labels.instance }} drops spans that its backend refuses
+          description: They are lost. Stop the gateway, so that each tailspan keeps its spans, and see its log for the reason.
+
+      - alert: TailspanGatewayQueueFilling
+        expr: otelcol_exporter_queue_size{job="tailspan-gateway"} / otelcol_exporter_queue_capacity > 0.5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The queue of the gateway on {{ $labels.instance }} is {{ $value | humanizePercentage }} full
+          description: Its backend is down or slow. Once the queue is full, spans wait in each tailspan's outbox.

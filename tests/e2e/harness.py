@@ -121,6 +121,11 @@ class Tailspan:
         return process
 
 
+def processor_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def metric(address, name):
     """The sum of a metric's series on a daemon."""
     samples = (line.rpartition(" ") for line in get(f"http://{address}/metrics").splitlines())

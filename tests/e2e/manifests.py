@@ -54,55 +54,74 @@ class Container:
 
 
 def kustomized():
-    return list(yaml.safe_load_all(run("kustomize", "build", DEPLOY / "kubernetes").stdout))
+    folders = [DEPLOY / "kubernetes", DEPLOY / "kubernetes/node"]
+    return [item for folder in folders for item in yaml.safe_load_all(run("kustomize", "build", folder).stdout)]
+
+
+def cluster_addresses(jaeger, alertmanager):
+    return {
+        "jaeger.observability:4318": jaeger.http,
+        "https://jaeger.example.com": f"http://{jaeger.query}",
+        "alertmanager.observability:9093": alertmanager.address,
+    }
 
 
 class Pod:
-    """The pod of the shipped Job or Deployment, with its fields filled in as the kubelet would."""
+    """The pod of the shipped Job, Deployment or DaemonSet, with its fields filled in as the kubelet would."""
 
     NAMESPACE = "agents"
     NAME = "agent-x7k2p"
+    NODE = "node-7"
 
     def __init__(self, kind):
         resources = kustomized()
         (workload,) = (resource for resource in resources if resource["kind"] == kind)
         template = workload["spec"]["template"]
         self.spec = template["spec"]
-        (self.sidecar,) = self.spec["initContainers"]
-        (self.agent,) = self.spec["containers"]
+        self.containers = {each["name"]: each for each in self.spec["initContainers"] + self.spec["containers"]}
+        self.daemon, self.agent = self.containers["tailspan"], self.containers.get("agent")
         self.config_maps = {resource["metadata"]["name"]: resource.get("data") for resource in resources}
         labels = dict(template["metadata"]["labels"])
         if kind == "Job":
             labels["batch.kubernetes.io/job-name"] = workload["metadata"]["name"]
         self.fields = {f"metadata.labels['{key}']": value for key, value in labels.items()}
-        self.fields |= {"metadata.namespace": self.NAMESPACE, "metadata.name": self.NAME}
+        self.fields |= {"metadata.namespace": self.NAMESPACE, "metadata.name": self.NAME, "spec.nodeName": self.NODE}
 
-    def sidecar_variables(self):
+    def daemon_variables(self):
         variables = {}
-        for source in self.sidecar["envFrom"]:
+        for source in self.daemon["envFrom"]:
             variables |= self.config_maps[source["configMapRef"]["name"]]
-        for entry in self.sidecar["env"]:
+        for entry in self.daemon["env"]:
             if "value" in entry:
                 variables[entry["name"]] = re.sub(r"\$\((\w+)\)", lambda name: variables[name[1]], entry["value"])
             else:
                 variables[entry["name"]] = self.fields[entry["valueFrom"]["fieldRef"]["fieldPath"]]
         return variables
 
-    def start_sidecar(self, tailspan, addresses):
-        """Returns once its probes pass."""
+    def create(self, tailspan):
+        """Lays out the image and the volumes, and runs the init containers that are not sidecars."""
         user = self.spec["securityContext"]
-        container = Container(tailspan, (user["runAsUser"], user["runAsGroup"]))
+        self.container = Container(tailspan, (user["runAsUser"], user["runAsGroup"]))
+        # The kubelet gives no hostPath to the pod's user.
+        on_host = {volume["name"] for volume in self.spec["volumes"] if "hostPath" in volume}
         self.volumes = {
-            mount["name"]: container.mount(mount["mountPath"], mount.get("readOnly"))
-            for mount in self.sidecar["volumeMounts"]
+            mount["name"]: self.container.mount(mount["mountPath"], mount.get("readOnly") or mount["name"] in on_host)
+            for mount in self.daemon["volumeMounts"]
         }
-        (port,), listen = self.sidecar["ports"], free_address()
-        addresses = {**addresses, f"0.0.0.0:{port['containerPort']}": listen}
-        process = container.start(*on_loopback([self.sidecar["args"], self.sidecar_variables()], addresses))
+        for init in (each for each in self.spec["initContainers"] if each is not self.daemon):
+            paths = {mount["mountPath"]: self.volumes[mount["name"]] for mount in init["volumeMounts"]}
+            run(*(paths.get(word, word) for word in init["command"]))
+        return self
+
+    def start_daemon(self, addresses):
+        """Returns once its probes pass."""
+        (port,), self.listen = self.daemon["ports"], free_address()
+        addresses = {**addresses, f"0.0.0.0:{port['containerPort']}": self.listen}
+        process = self.container.start(*on_loopback([self.daemon["args"], self.daemon_variables()], addresses))
         for probe in ("startupProbe", "livenessProbe"):
-            request = self.sidecar[probe]["httpGet"]
+            request = self.daemon[probe]["httpGet"]
             assert request["port"] == port["name"]
-            eventually(lambda request=request: get(f"http://{listen}{request['path']}"))
+            eventually(lambda request=request: get(f"http://{self.listen}{request['path']}"))
         return process
 
     def shared_volume(self):

@@ -52,6 +52,9 @@ class Jaeger:
         wait_for(lambda: refuses_get(self.http))
         return self
 
+    def services(self):
+        return get_json(f"http://{self.query}/api/v3/services")["services"]
+
     def search(self, tags=None, since=1):
         """The ids of the traces that the UI's search finds."""
         query = {
@@ -86,26 +89,53 @@ def refuses_get(otlp_address):
 class Collector:
     """The shipped gateway, moved to loopback and a temporary folder."""
 
-    def __init__(self, processes, backend):
-        self.processes, self.backend = processes, backend
-        self.grpc, self.http = free_address(), free_address()
+    def __init__(self, processes, backend, metrics_backend=None):
+        self.processes, self.backend, self.metrics_backend = processes, backend, metrics_backend
+        self.grpc, self.http, self.own_metrics = free_address(), free_address(), free_address()
 
     def start(self):
-        folder = self.processes.folder
+        folder, shipped = self.processes.folder, DEPLOY / "collector/gateway.yaml"
+        telemetry = read_yaml(shipped)["service"]["telemetry"]
+        host, port = self.own_metrics.split(":")
+        (reader,) = telemetry["metrics"]["readers"]
+        reader["pull"]["exporter"]["prometheus"].update(host=host, port=int(port))
         overrides = {
             "receivers": otlp_receiver(self.grpc, self.http),
             "extensions": {"file_storage": {"directory": str(folder / "queue")}},
-            "service": {"telemetry": {"metrics": {"level": "none"}}},
+            "service": {"telemetry": telemetry},
         }
-        process = self.processes.start(
-            "collector",
-            "collector",
-            f"--config={DEPLOY / 'collector/gateway.yaml'}",
-            f"--config={write_yaml(folder / 'collector.yaml', overrides)}",
-            env={"PATH": os.environ["PATH"], "BACKEND_ENDPOINT": self.backend},
-        )
+        files = [shipped, write_yaml(folder / "collector.yaml", overrides)]
+        variables = {"PATH": os.environ["PATH"], "BACKEND_ENDPOINT": self.backend}
+        if self.metrics_backend:
+            files.append(DEPLOY / "collector/metrics.yaml")
+            variables["METRICS_ENDPOINT"] = self.metrics_backend
+        process = self.processes.start("collector", "collector", *(f"--config={file}" for file in files), env=variables)
         wait_for(lambda: refuses_get(self.http))
         return process
+
+
+class MetricsBackend:
+    """Takes metrics over OTLP and no spans, and serves them for scraping.
+
+    Jaeger's binary is a distribution of the Collector, and has its Prometheus exporter.
+    """
+
+    def __init__(self, processes):
+        self.grpc, self.http, self.scraped = free_address(), free_address(), free_address()
+        config = {
+            "receivers": otlp_receiver(self.grpc, self.http),
+            "exporters": {"prometheus": {"endpoint": self.scraped}},
+            "service": {
+                "pipelines": {"metrics": {"receivers": ["otlp"], "exporters": ["prometheus"]}},
+                "telemetry": {"metrics": {"level": "none"}, "logs": {"level": "warn"}},
+            },
+        }
+        processes.start("metrics", "jaeger", "--config", write_yaml(processes.folder / "metrics.yaml", config))
+        eventually(lambda: get(f"http://{self.scraped}/metrics"))
+
+
+def exporter_flags(server, protocol):
+    return ["--protocol", protocol, "--endpoint", f"http://{server.grpc if protocol == 'grpc' else server.http}"]
 
 
 class Receiver:
@@ -166,9 +196,11 @@ class SlowLink:
 class Alertmanager:
     """The demo's configuration, with a webhook added to its receiver."""
 
-    def __init__(self, processes, receiver):
+    def __init__(self, processes, receiver, resolve_timeout="5m", **route):
         self.address, self.receiver = free_address(), receiver
         config = read_yaml(DEPLOY / "demo/alertmanager.yaml")
+        config["global"] = {"resolve_timeout": resolve_timeout}
+        config["route"].update(route)
         config["receivers"][0]["webhook_configs"] = [{"url": receiver.url}]
         processes.start(
             "alertmanager",
@@ -189,6 +221,8 @@ class Alertmanager:
 
 
 class Prometheus:
+    QUICK = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
+
     def __init__(self, processes, config):
         self.address = free_address()
         processes.start(
@@ -201,13 +235,14 @@ class Prometheus:
         eventually(lambda: get(f"http://{self.address}/-/ready"))
 
     @classmethod
-    def with_shipped_rules(cls, processes, target, alertmanager):
-        """The demo's configuration, at a quicker pace."""
+    def with_shipped_rules(cls, processes, target, alertmanager, **job):
+        """The demo's configuration, at a quicker pace, and with `job` over its own job's settings."""
         text = (DEPLOY / "demo/prometheus.yaml").read_text()
         config = yaml.safe_load(
             text.replace("tailspan:9464", target).replace("alertmanager:9093", alertmanager.address)
         )
-        config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
+        config["global"] = cls.QUICK
+        config["scrape_configs"][0].update(job)
         config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
         prometheus = cls(processes, config)
         wait_for(lambda: prometheus.api("alertmanagers")["activeAlertmanagers"])

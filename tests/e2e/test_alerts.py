@@ -7,8 +7,8 @@ from collections import Counter
 
 import check
 from harness import DEPLOY, eventually, free_address, get, stop, wait_for
-from servers import Prometheus
-from traces import RECORDINGS, Recording, append_in_pieces, assert_whole_run, assert_whole_runs
+from servers import Alertmanager, Prometheus
+from traces import RECORDINGS, Recording, append_in_pieces, assert_whole_run, assert_whole_runs, stuck_stream
 
 
 def test_a_failed_subagent_pages_and_the_link_opens_its_trace(
@@ -81,11 +81,39 @@ def test_a_run_that_fails_while_the_daemon_is_down_pages(tailspan, processes, ja
     assert prometheus.query("time() - tailspan_last_run_failure_timestamp_seconds < 60")
 
 
+def test_a_stall_and_a_loop_page_and_status_names_the_call(tailspan, processes, jaeger, alertmanager, streams):
+    listen = free_address()
+    tailspan.watch(streams, "--endpoint", jaeger.endpoint, "--stall-after", "1s", listen=listen)
+    Prometheus.with_shipped_rules(processes, listen, alertmanager)
+
+    (streams / "run.jsonl").write_bytes(stuck_stream(failures=10))
+
+    wait_for(lambda: len(alertmanager.notified()) == 2)
+    assert {page["labels"]["alertname"]: page["annotations"]["summary"] for page in alertmanager.notified()} == {
+        "TailspanAgentLooping": f"Agent claude-code on {listen} keeps repeating a failing Bash call",
+        "TailspanRunStalled": f"Agent claude-code on {listen} has stalled, waiting for Bash",
+    }
+    status = tailspan.run("status", "--state-dir", tailspan.home / "state").stdout
+    assert re.search(r"shop: [\w ]+ old, claude-code in Bash, silent for \d+", status)
+
+
+def test_an_alert_outlasts_alertmanagers_wait_for_its_group(tailspan, processes, jaeger, webhook):
+    alertmanager = Alertmanager(processes, webhook, resolve_timeout="1s", group_interval="4s")
+    flags = ["--endpoint", jaeger.endpoint, "--alert-format", "alertmanager"]
+
+    for told, name in enumerate(["main-400", "main-401"], start=1):
+        tailspan.run("export", Recording(name).path, *flags, "--alert-webhook", f"http://{alertmanager.address}")
+        wait_for(lambda told=told: len({page["labels"]["id"] for page in alertmanager.notified()}) == told)
+
+    assert {page["status"] for page in alertmanager.notified()} == {"firing"}
+
+
 def test_every_metric_in_the_rules_is_served(tailspan, jaeger, streams):
     listen = free_address()
-    tailspan.watch(streams, "--endpoint", jaeger.endpoint, listen=listen)
+    tailspan.watch(streams, "--endpoint", jaeger.endpoint, "--stall-after", "1s", listen=listen)
     for name in ("background-fails", "main-400"):
         (streams / f"{name}.jsonl").write_bytes(Recording(name).stream)
+    (streams / "stuck.jsonl").write_bytes(stuck_stream(failures=10))
     used = set(re.findall(r"tailspan_\w+", (DEPLOY / "prometheus/rules.yaml").read_text()))
 
     def check_served():

@@ -2,7 +2,9 @@
 
 import json
 import re
+import shlex
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -11,22 +13,14 @@ import pytest
 import record
 import scenarios
 from harness import DEPLOY, eventually, free_address, get, run, stop, wait_for
-from manifests import Container, Pod, on_loopback, unit_command
+from manifests import Container, Pod, cluster_addresses, on_loopback, unit_command
 from servers import Prometheus, read_yaml
-from traces import Recording, assert_whole_run
-
-
-def cluster_addresses(jaeger, alertmanager):
-    return {
-        "jaeger.observability:4318": jaeger.http,
-        "https://jaeger.example.com": f"http://{jaeger.query}",
-        "alertmanager.observability:9093": alertmanager.address,
-    }
+from traces import Recording, assert_whole_run, spans_of
 
 
 def test_the_jobs_sidecar_reports_an_agent_that_is_killed(tailspan, processes, jaeger, alertmanager, scripted_model):
     pod = Pod("Job")
-    sidecar = pod.start_sidecar(tailspan, cluster_addresses(jaeger, alertmanager))
+    sidecar = pod.create(tailspan).start_daemon(cluster_addresses(jaeger, alertmanager))
     assert re.search(r"^Uid:\s+(\d+)", Path(f"/proc/{sidecar.pid}/status").read_text(), re.MULTILINE)[1] != "0"
     mount_path, shared = pod.shared_volume()
     assert list(shared.iterdir()) == []
@@ -64,7 +58,7 @@ def test_the_jobs_sidecar_reports_an_agent_that_is_killed(tailspan, processes, j
 
 def test_the_deployments_sidecar_follows_transcripts(tailspan, jaeger, alertmanager):
     pod, showcase = Pod("Deployment"), Recording("showcase")
-    sidecar = pod.start_sidecar(tailspan, cluster_addresses(jaeger, alertmanager))
+    sidecar = pod.create(tailspan).start_daemon(cluster_addresses(jaeger, alertmanager))
     mount_path, shared = pod.shared_volume()
     assert {"name": "CLAUDE_CONFIG_DIR", "value": mount_path.removesuffix("/projects")} in pod.agent["env"]
 
@@ -107,6 +101,20 @@ def test_the_compose_demo_shows_a_trace_of_today_and_an_alert_by_each_route(
     } == {("TailspanSubagentFailed", "docs-reviewer", root.trace_id), ("TailspanSubagentFailed", "docs-reviewer", None)}
 
 
+def test_the_image_exports_more_runs_than_it_holds_in_memory(tailspan):
+    container, runs = Container(tailspan), 1000
+    state, folder = container.mount("/var/lib/tailspan", read_only=False), container.mount("/runs", read_only=True)
+    recording = Recording("main-max-turns")
+    for number in range(runs):
+        (folder / f"{number}.jsonl").write_bytes(recording.copy(number))
+
+    export = container.start(["export", "/runs", "--output", "/var/lib/tailspan/spans.jsonl"], {})
+
+    assert export.wait(timeout=120) == 0
+    requests = (state / "spans.jsonl").read_text().splitlines()
+    assert len({span.trace_id for request in requests for span in spans_of(json.loads(request))}) == runs
+
+
 def test_the_system_unit_follows_streams(tailspan, processes, jaeger, streams, tmp_path):
     recording, listen = Recording("nested"), free_address()
     command, variables = unit_command(
@@ -138,11 +146,36 @@ def test_the_user_unit_follows_the_users_transcripts(tailspan, processes, jaeger
     stop(daemon)
 
 
+def workflow_steps():
+    return read_yaml(DEPLOY / "github-actions/claude-review.yaml")["jobs"]["review"]["steps"]
+
+
+def test_the_workflow_lets_a_subagent_finish_and_the_review_be_posted(tailspan, jaeger, scripted_model, tmp_path):
+    action, model = workflow_steps()[-2], scripted_model("foreground")
+    main, writer = model.scenario.main, scenarios.Writer("review", scenarios.LATEST)
+    post = scenarios.bash("gh pr comment 7 --body Fine", "Post the review")
+    main.steps = [writer.step(scenarios.by_default(writer.leaf(0.5))), writer.step(post), writer.step()]
+    record.write_tree(tmp_path / "bin", {"gh": f'#!/bin/sh\necho "$@" >{tmp_path}/posted\n'})
+    (tmp_path / "bin/gh").chmod(0o755)
+
+    run(
+        *(sys.executable, Path(__file__).with_name("action_app.py"), record.cli_path(scenarios.LATEST), main.prompt),
+        *shlex.split(action["with"]["claude_args"]),
+        env={**model.env, **action["env"], "PATH": f"{tmp_path / 'bin'}:{model.env['PATH']}"},
+        cwd=scenarios.DEMO,
+    )
+
+    assert (tmp_path / "posted").read_text() == "pr comment 7 --body Fine\n"
+    transcripts = Path(model.env["CLAUDE_CONFIG_DIR"], "projects")
+    tailspan.run("export", transcripts, "--endpoint", jaeger.endpoint, "--fail-on-subagent-error")
+    assert_whole_run(jaeger.spans(), main.truth())
+
+
 @pytest.mark.parametrize("with_secrets", [True, False])
 def test_the_workflows_last_step_exports_alerts_and_fails_the_job(tailspan, jaeger, webhook, with_secrets):
     recording = Recording("background-fails")
     recording.copy_transcripts(tailspan.home / ".claude/projects")
-    step = read_yaml(DEPLOY / "github-actions/claude-review.yaml")["jobs"]["review"]["steps"][-1]
+    step = workflow_steps()[-1]
     assert step["if"] == "always()"
     # GitHub gives a secret that is not set as an empty string.
     context = {

@@ -1,16 +1,10 @@
 """From a file to real Jaeger."""
 
-import json
-
 import pytest
 
 from harness import eventually, free_address, metric, stop, wait_for
-from servers import Collector, Jaeger
-from traces import Recording, append_in_pieces, assert_whole_run, assert_whole_runs, spans_of
-
-
-def exporter_flags(server, protocol):
-    return ["--protocol", protocol, "--endpoint", f"http://{server.grpc if protocol == 'grpc' else server.http}"]
+from servers import Jaeger, exporter_flags
+from traces import Recording, append_in_pieces, assert_whole_run, assert_whole_runs
 
 
 @pytest.mark.parametrize("protocol", ["http/protobuf", "http/json", "grpc"])
@@ -68,40 +62,3 @@ def test_traces_outlive_a_kill_and_a_jaeger_that_starts_late(tailspan, processes
 
     eventually(lambda: assert_whole_runs(jaeger, [*finished, under_way]), timeout=60)
     stop(daemon)
-
-
-FLEET = [
-    *("background", "background-fails", "background-two", "foreground", "hooks", "long-bash", "main-400"),
-    *("mcp-tool", "mix-1", "mix-2", "mix-3", "mix-4", "nested", "nested-background", "nested-inner-fails"),
-    *("parallel", "parallel-one-fails", "retry-subagent", "showcase", "tool-error-recovers"),
-]
-
-
-def test_twenty_daemons_lose_nothing_through_a_collector_that_is_killed(tailspan, processes, streams):
-    jaeger = Jaeger(processes)
-    gateway = Collector(processes, backend=jaeger.grpc)
-    collector = gateway.start()
-    recordings = [Recording(name) for name in FLEET]
-    daemons = {}
-    for number, recording in enumerate(recordings):
-        listen, flags = free_address(), exporter_flags(gateway, "grpc" if number % 2 else "http/protobuf")
-        path = streams / f"{recording.name}.jsonl"
-        daemons[listen] = tailspan.watch(path, *flags, state=recording.name, listen=listen)
-    assert len(daemons) == 20
-
-    for recording in recordings:
-        (streams / f"{recording.name}.jsonl").write_bytes(recording.stream)
-    requests = tailspan.run("export", streams, "--output", "-").stdout.splitlines()
-    expected = {span.id for request in requests for span in spans_of(json.loads(request))}
-    wait_for(lambda: sum(metric(listen, "tailspan_spans_exported_total") for listen in daemons) == len(expected))
-    for daemon in daemons.values():
-        stop(daemon)
-
-    # Jaeger has been down, so the spans now exist only in the Collector's queue.
-    collector.kill()
-    collector.wait()
-    jaeger.start()
-    gateway.start()
-
-    eventually(lambda: assert_whole_runs(jaeger, recordings), timeout=60)
-    assert {span.id for span in jaeger.spans()} == expected

@@ -1,6 +1,7 @@
 """Recordings, spans, and the comparison of the two."""
 
 import json
+import re
 import shutil
 import time
 from collections import defaultdict
@@ -19,10 +20,30 @@ class Recording:
         self.stream = self.path.read_bytes()
         self.truth = json.loads((RECORDINGS / name / "truth.json").read_text())["main"]
 
+    def copy(self, number):
+        """The stream under other ids, so that it is a trace of its own."""
+        return re.sub(rb'("(?:uuid|session_id)":")[0-9a-f]{8}', rb"\g<1>%08x" % number, self.stream)
+
     def copy_transcripts(self, projects):
         # With new modification times: old files would count as history.
         source = RECORDINGS / self.name / "transcripts"
         shutil.copytree(source, projects, copy_function=shutil.copyfile, dirs_exist_ok=True)
+
+
+def stuck_stream(failures):
+    """A run that fails the same test that many times, and then hangs in it."""
+
+    def line(number, role, block):
+        message = {"id": f"msg_{number}", "role": role, "model": "claude-opus-5-6", "content": [block]}
+        ids = {"session_id": f"stuck-{failures}", "uuid": f"{role}-{failures}-{number}", "parent_tool_use_id": None}
+        return {"type": role, "message": message, **ids}
+
+    lines = [{"type": "system", "subtype": "init", "session_id": f"stuck-{failures}", "cwd": "/src/shop", "tools": []}]
+    for number in range(failures + 1):
+        call = {"type": "tool_use", "id": f"call_{number}", "name": "Bash", "input": {"command": "npm test"}}
+        result = {"type": "tool_result", "tool_use_id": call["id"], "content": "1 failing", "is_error": True}
+        lines += [line(number, "assistant", call), line(number, "user", result)]
+    return "".join(json.dumps(line) + "\n" for line in lines[:-1]).encode()
 
 
 def append_in_pieces(path, data):
