@@ -77,13 +77,13 @@ class Processes:
         self.folder = folder
         self.logs = {}
 
-    def start(self, name, *command, env=None, **options):
+    def start(self, name, *command, env=None, stdin=subprocess.DEVNULL, **options):
         log = self.folder / f"{len(self.logs)}-{name}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
                 command,
                 env=env or {"PATH": os.environ["PATH"]},
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=output,
                 stderr=output,
                 **options,

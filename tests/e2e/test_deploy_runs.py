@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import signal
-import sys
+import subprocess
 import time
 from pathlib import Path
 
@@ -150,20 +150,35 @@ def workflow_steps():
     return read_yaml(DEPLOY / "github-actions/claude-review.yaml")["jobs"]["review"]["steps"]
 
 
-def test_the_workflow_lets_a_subagent_finish_and_the_review_be_posted(tailspan, jaeger, scripted_model, tmp_path):
+def test_the_workflow_lets_a_subagent_finish_and_the_review_be_posted(
+    tailspan, processes, jaeger, scripted_model, tmp_path
+):
     action, model = workflow_steps()[-2], scripted_model("foreground")
     main, writer = model.scenario.main, scenarios.Writer("review", scenarios.LATEST)
     post = scenarios.bash("gh pr comment 7 --body Fine", "Post the review")
-    main.steps = [writer.step(scenarios.by_default(writer.leaf(0.5))), writer.step(post), writer.step()]
+    main.steps = [writer.step(scenarios.by_default(writer.leaf(1))), writer.step(post), writer.step()]
     record.write_tree(tmp_path / "bin", {"gh": f'#!/bin/sh\necho "$@" >{tmp_path}/posted\n'})
     (tmp_path / "bin/gh").chmod(0o755)
-
-    run(
-        *(sys.executable, Path(__file__).with_name("action_app.py"), record.cli_path(scenarios.LATEST), main.prompt),
-        *shlex.split(action["with"]["claude_args"]),
+    # As the SDK starts it. With a prompt among its arguments, it holds its result back for the background.
+    command = [
+        record.cli_path(scenarios.LATEST),
+        "--input-format=stream-json",
+        "--output-format=stream-json",
+        "--verbose",
+    ]
+    cli = processes.start(
+        *("agent", *command, *shlex.split(action["with"]["claude_args"])),
         env={**model.env, **action["env"], "PATH": f"{tmp_path / 'bin'}:{model.env['PATH']}"},
         cwd=scenarios.DEMO,
+        stdin=subprocess.PIPE,
+        bufsize=0,
     )
+    cli.stdin.write(json.dumps({"type": "user", "message": {"role": "user", "content": main.prompt}}).encode() + b"\n")
+
+    # The Action reads no further than this.
+    wait_for(lambda: '"total_cost_usd"' in processes.logs[cli].read_text(), timeout=60)
+    cli.terminate()
+    cli.wait(timeout=30)
 
     assert (tmp_path / "posted").read_text() == "pr comment 7 --body Fine\n"
     transcripts = Path(model.env["CLAUDE_CONFIG_DIR"], "projects")

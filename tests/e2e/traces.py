@@ -94,7 +94,8 @@ def spans_of(otlp_json):
         )
         for group in otlp_json["resourceSpans"]
         for scope in group["scopeSpans"]
-        for span in scope["spans"]
+        # Jaeger leaves a scope empty where it has dropped a repeated span.
+        for span in scope.get("spans", [])
     ]
 
 
