@@ -10,6 +10,7 @@ use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Vis
 use serde_json::value::RawValue;
 
 use crate::model::attribute::{Name, clip, name};
+use crate::model::time::Time;
 
 /// A field that is `None` when it is absent or has another type than `T`.
 #[derive(Debug)]
@@ -167,6 +168,12 @@ impl Shape<'_> for u64 {
 impl Shape<'_> for f64 {
     fn from_number(number: f64) -> Option<Self> {
         Some(number).filter(|number| number.abs() < 1e18)
+    }
+}
+
+impl Shape<'_> for Time {
+    fn from_text(text: Cow<'_, str>) -> Option<Self> {
+        Self::parse(&text)
     }
 }
 

@@ -99,6 +99,7 @@ attributes! {
     EstimatedCost = "tailspan.cost.estimated_usd",
     MinimumCost = "tailspan.cost.minimum_usd",
     TotalEstimatedCost = "tailspan.usage.estimated_usd",
+    Waited = "tailspan.waited.seconds",
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -18,6 +18,8 @@ const FIRST_REPLY_ID: u64 = 1 << 62;
 /// Far longer than a model takes for one output token, and for a pause in its reply.
 const MAX_TOKEN_MILLIS: u64 = 50;
 const MAX_PAUSE: Duration = Duration::from_secs(10);
+/// No model takes this long to begin a reply: the machine slept, or the line was stamped anew.
+const MAX_WAIT_FOR_REPLY: Duration = Duration::from_secs(3600);
 
 impl Tree {
     pub(super) fn model_call(&mut self, id: NodeId, call: ModelCall, time: Time, out: &mut Output) {
@@ -48,7 +50,8 @@ impl Tree {
         }
 
         let ready = agent.other_chats.iter().fold(agent.ready, |ready, chat| ready.max(chat.end));
-        let start = call.duration.map_or(ready.min(time), |duration| time - duration);
+        let ready = if time.since(ready) > MAX_WAIT_FOR_REPLY { time } else { ready.min(time) };
+        let start = call.duration.map_or(ready, |duration| time - duration);
         let counted = find_sent(&call, &agent.sent_chats, last_run).map(|sent| sent.output);
         agent.chat = Some(Chat { call, start, end: time, number: 0, counted, reply: None });
         while let Some(chat) = self.agent_mut(id).and_then(Agent::take_finished_chat) {

@@ -214,7 +214,7 @@ fn describe_agent(gathered: Attributes, node: &Node, agent: &Agent, ending: &End
         .with(Attribute::Provider, agent.provider.clone())
         .with(
             Attribute::ErrorReason,
-            agent.failure.get(Attribute::ErrorReason).filter(|_| matches!(ending, Ending::Error(..))).cloned(),
+            agent.failure.get(Attribute::ErrorReason).filter(|_| ending.is_failure()).cloned(),
         )
         .with(Attribute::AgentId, node.input_id.clone())
         .with(Attribute::Depth, Some(node.depth))

@@ -120,11 +120,7 @@ impl Tree {
             Event::CallInferred { call, agent, tool, seed } => {
                 self.start_call(call, agent, tool, None, Some(seed), time)
             }
-            Event::CallConfirmed { call, tool } => {
-                if let Some(Node { subject, role: Role::Call { inferred, .. }, .. }) = self.nodes.get_mut(&call) {
-                    (*subject, *inferred) = (tool, false);
-                }
-            }
+            Event::CallConfirmed { call, tool } => self.confirm_call(call, tool, time),
             Event::Briefed { call, description, prompt } => self.keep(call, Item::Brief { description, prompt }),
             Event::SubagentStarted { agent, call, name, sole } => self.start_subagent(agent, call, name, sole, out),
             Event::Identified { node, id } => self.identify(node, id),
@@ -218,6 +214,16 @@ impl Tree {
         if let Some(node) = self.add_child(call, agent, tool, (input_id, occurrence), role) {
             node.cover(time, time);
             node.input_id = id;
+        }
+    }
+
+    fn confirm_call(&mut self, call: NodeId, tool: Name, time: Time) {
+        let Some(node) = self.nodes.get_mut(&call) else { return };
+        let Role::Call { inferred, .. } = &mut node.role else { return };
+        (node.subject, *inferred, node.start) = (tool.clone(), false, node.start.min(time));
+        // With an id, it was inferred from a line that came before its own.
+        if let (Some(agent), id @ Some(_)) = (node.parent, node.input_id.clone()) {
+            self.add_to_reply(agent, Item::Part(Part::ToolCall { tool, id, arguments: None }, Some(call)));
         }
     }
 

@@ -147,12 +147,12 @@ fn progress_lines_do_not_double_a_file() {
 }
 
 #[test]
-fn a_workflow_agent_goes_under_an_inferred_call_of_its_run() {
+fn a_workflow_agent_goes_under_its_call() {
     let workflow = call("w", "Workflow", json!({"name": "audit"}));
     let project = Project::new([(0, user("Audit")), (1, workflow), (10, returns("w", "Done")), (11, answer("Done"))]);
     let folder = format!("{SESSION}/subagents/workflows/wf1");
     let forest = project.subagent_in(&folder, "x1", json!({"agentType": "auditor"}), search()).traces();
-    assert_eq!(forest.outline(), ["claude-code:ok[Workflow:ok Workflow?:ok[auditor:ok[Grep:ok]]]"]);
+    assert_eq!(forest.outline(), ["claude-code:ok[Workflow:ok[auditor:ok[Grep:ok]]]"]);
 }
 
 #[test]

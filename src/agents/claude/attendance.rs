@@ -21,14 +21,17 @@ pub struct Attendance {
 
 impl Attendance {
     /// For a transcript's line that has been applied.
-    pub fn note(&mut self, line: &Line, session: &Session, out: &mut Emitter) {
+    pub fn note(&mut self, line: &Line, session: &mut Session, out: &mut Emitter) {
         if let Some(mode) = line.permission_mode.get() {
             self.never_prompts = matches!(mode, "bypassPermissions" | "dontAsk");
         }
         match (line.kind.text(), session.turn) {
             ("call-started", _) => {
                 let call = session.unclaimed_call_where(line.started_call.text(), |call| !asks_person(&call.tool));
-                out.events.extend(call.map(|(_, node)| Event::MayAskPerson { node, may_ask: false }));
+                if let Some(call) = call.and_then(|(_, node)| session.calls.get_mut(&node)) {
+                    call.started = line.time();
+                    out.emit(Event::MayAskPerson { node: call.node, may_ask: false });
+                }
             }
             ("system", Some(agent)) if line.subtype.text() == "turn_duration" => out.emit(Event::Idle { agent }),
             ("user" | "assistant", Some(run)) => {

@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::attendance::asks_person;
 use super::index::{Key, Keyed};
 use super::line::{Block, Line, text_of};
+use super::process::Client;
 use super::session::Session;
 use super::wording;
 use crate::agents::Emitter;
@@ -31,7 +32,19 @@ pub struct Call {
     /// These three are kept only for calls that can start a subagent.
     pub agent_type: Option<Name>,
     pub prompt: Option<u64>,
+    pub recipient: Option<Name>,
     pub time: Time,
+
+    /// The rest is for transcripts. When the tool began, where a line says so.
+    pub started: Option<Time>,
+    /// Its result has come before its own line, and its span waits for that.
+    pub awaits_line: bool,
+    pub is_answered: bool,
+    /// Its span stays open for the task that it started.
+    pub is_held: bool,
+    /// Its agent has answered since, so its result is missing from the input or late.
+    pub is_overtaken: bool,
+    pub ends_turn: bool,
 }
 
 impl Call {
@@ -60,6 +73,7 @@ impl Keyed for Call {
             id.filter(|_| self.subagent.is_none()).map(Key::Unclaimed),
             is_waiting.then_some(Key::Waiting(&self.tool)),
             self.prompt.filter(|_| is_waiting).map(Key::WaitingWith),
+            (&*self.tool == "Workflow").then_some(Key::Workflow),
         ];
         keys.into_iter().flatten()
     }
@@ -86,6 +100,8 @@ struct Input<'a> {
     prompt: Str<'a>,
     message: Str<'a>,
     subagent_type: Str<'a>,
+    to: Str<'a>,
+    recipient: Str<'a>,
 }
 
 impl Input<'_> {
@@ -113,6 +129,12 @@ struct ResultDetails<'a> {
     agent_id: Str<'a>,
     resumed_agent_id: Str<'a>,
     agent_type: Str<'a>,
+    /// These three are a teammate's.
+    name: Str<'a>,
+    #[serde(rename = "agent_id")]
+    teammate_id: Str<'a>,
+    #[serde(rename = "is_splitpane")]
+    has_own_process: Flag,
     is_async: Flag,
     total_duration_ms: Count,
     content: Option<&'a RawValue>,
@@ -127,6 +149,8 @@ pub struct Returned<'a> {
     pub agent_id: Option<Name>,
     pub agent_type: Option<Name>,
     pub background: bool,
+    pub teammate: Option<Name>,
+    pub has_own_process: bool,
     millis: Option<u64>,
     text: String,
     /// Where the result has them apart from its text. Most subagents' own lines have already said them.
@@ -146,15 +170,19 @@ impl<'a> Returned<'a> {
         let resumed = || details.resumed_agent_id.get().or_else(|| wording::resumed_agent_id(&text));
         let resumed = (&*call.tool == "SendMessage").then(resumed).flatten();
         let quoted_id = || wording::agent_id(&text).filter(|_| call.delegates());
-        let agent_id = details.agent_id.get().or(resumed).or_else(quoted_id).map(name);
-        // Teammates and remote agents work in conversations of their own.
-        let elsewhere = matches!(details.status.text(), "teammate_spawned" | "remote_launched");
+        let is_teammate = details.status.text() == "teammate_spawned";
+        let teammate_id = details.teammate_id.get().filter(|_| is_teammate);
+        let agent_id = details.agent_id.get().or(teammate_id).or(resumed).or_else(quoted_id).map(name);
+        // Remote agents work in conversations of their own, and a stream shows nothing of teammates.
+        let elsewhere = details.status.text() == "remote_launched" || is_teammate && line.transcript_session.is_none();
         let forked = || text.contains("(forked execution)");
         let launched = details.status.text() == "async_launched" || details.is_async.is_set();
         Some(Self {
             delegated: !elsewhere && (agent_id.is_some() || !block.is_error.is_set() && (call.delegates() || forked())),
             agent_type: details.agent_type.name(),
-            background: launched || resumed.is_some() || wording::is_launch_receipt(&text),
+            background: launched || is_teammate || resumed.is_some() || wording::is_launch_receipt(&text),
+            teammate: details.name.name().filter(|_| is_teammate),
+            has_own_process: details.has_own_process.is_set(),
             millis: details.total_duration_ms.0,
             own_words: details.content.or(details.result),
             agent_id,
@@ -190,15 +218,14 @@ impl Session {
     }
 
     pub fn start_call(&mut self, agent: NodeId, block: &Block, line: &Line, out: &mut Emitter) {
-        if !self.agents.contains_key(&agent) {
-            return;
-        }
+        let Some(caller) = self.agents.get_mut(&agent) else { return };
+        caller.has_calls = true;
         let (id, tool) = (block.id.name(), block.name.name().unwrap_or_else(|| "unknown".into()));
         let mut call = Call { agent, id: id.clone(), tool: tool.clone(), ..Call::default() };
         let inferred =
             block.id.id().and_then(|id| self.find_calls(Key::Inferred(id)).rfind(|call| call.agent == agent));
         if let Some(inferred) = inferred {
-            (call.node, call.subagent) = (inferred.node, inferred.subagent);
+            call = Call { tool: tool.clone(), inferred: false, awaits_line: false, ..inferred.clone() };
             out.emit(Event::CallConfirmed { call: call.node, tool });
         } else {
             call.node = self.next.advance();
@@ -230,12 +257,18 @@ impl Session {
         }
         if call.may_delegate() {
             (call.agent_type, call.prompt) = (input.subagent_type.name(), prompt.map(fingerprint));
-            call.time = line.time().unwrap_or_default();
+            call.recipient = input.to.name().or(input.recipient.name());
         }
-        let subagent = call.subagent;
+        call.time = line.time().unwrap_or_default();
+        let Call { node, subagent, is_answered, ends_turn, .. } = call;
         self.calls.insert(call.node, call);
         if let Some(spawn) = subagent.and_then(|subagent| self.spawn_mut(subagent)) {
             spawn.inferred = false;
+        }
+        if is_answered {
+            self.agents.get_mut(&agent).into_iter().for_each(|agent| agent.tool_ends_turn |= ends_turn);
+            out.emit(Event::Active { node });
+            self.end_call(node, out);
         }
     }
 
@@ -299,7 +332,7 @@ impl Session {
             Some(self.start_subagent((agent, node), returned.agent_id.clone(), returned.agent_type.clone(), out))
         });
         // A call that ran a subagent takes its outcome from that, unless it failed by itself.
-        if subagent.is_none() || ending != Ending::Ok {
+        if subagent.is_none() || ending != Ending::Ok || call.is_overtaken {
             out.emit(Event::OutcomeSet { node, ending: Some(ending.clone()) });
         }
         match (subagent.filter(|subagent| self.agents.contains_key(subagent)), returned) {
@@ -318,6 +351,7 @@ impl Session {
         let witnessed = agent.witnessed;
         let Some(spawn) = &mut agent.spawn else { return };
         spawn.returned = true;
+        spawn.teammate = returned.teammate.clone().or(spawn.teammate.take());
         let (call, waits) = (spawn.call, spawn.announced && !spawn.notified);
         if spawn.background && result == Ending::Ok {
             return self.end_call(call, out);
@@ -358,7 +392,7 @@ impl Session {
             non_execution_kind: Str<'a>,
         }
         let text = text_of(block.content);
-        if wording::is_declined(&text) {
+        if wording::is_declined(&text) || Client::of(line).is_interactive() && wording::is_shutdown(&text) {
             return Ending::Interrupted;
         }
         let metas = decode::<Vec<Object<Meta>>>(line.tool_result_meta);
@@ -386,11 +420,31 @@ impl Session {
     }
 
     pub fn end_call(&mut self, node: NodeId, out: &mut Emitter) {
-        out.emit(Event::Ended { node });
-        let subagent = self.calls.remove(&node).and_then(|call| call.subagent);
-        if let Some(subagent) = subagent.filter(|subagent| self.spawn(*subagent).is_some_and(|spawn| !spawn.background))
-        {
-            self.forget(subagent);
+        if let Some(call) = self.calls.get_mut(&node).filter(|call| call.awaits_line) {
+            (call.awaits_line, call.is_answered) = (false, true);
+            return;
+        }
+        let call = self.calls.remove(&node).unwrap_or_default();
+        let subagent = call.subagent.filter(|subagent| self.spawn(*subagent).is_some_and(|spawn| !spawn.background));
+        if let Some(subagent) = subagent {
+            self.conclude(subagent, out);
+        }
+        if !call.is_held {
+            out.emit(Event::Ended { node });
+        }
+        subagent.into_iter().for_each(|subagent| self.forget(subagent));
+    }
+
+    /// An agent has answered, so it has had the results of its open calls, though the input has not shown them.
+    pub fn overtake_calls(&mut self, agent: NodeId, out: &mut Emitter) {
+        let new = self.find_calls(Key::SeenCallOf(agent)).rev().take_while(|call| !call.is_overtaken);
+        for node in new.map(|call| call.node).collect::<Vec<NodeId>>() {
+            let Some(call) = self.calls.get_mut(&node) else { continue };
+            call.is_overtaken = true;
+            match call.subagent.and_then(|subagent| self.agents.get_mut(&subagent)) {
+                Some(subagent) => subagent.fallback = Some(Ending::Unknown),
+                None => out.emit(Event::OutcomeSet { node, ending: Some(Ending::Unknown) }),
+            }
         }
     }
 }

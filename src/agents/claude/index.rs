@@ -24,6 +24,10 @@ pub enum Key<'a> {
     StartedBy(&'a str),
     /// A subagent whose stream lines name this call.
     Label(&'a str),
+    /// A workflow's agent under this call.
+    Under(NodeId),
+    /// A teammate with this name.
+    Teammate(&'a str),
     /// A subagent with this line in its inline chain.
     Chained(u64),
     /// A subagent whose notification has not come.
@@ -44,6 +48,8 @@ pub enum Key<'a> {
     Waiting(&'a str),
     /// The same, by the fingerprint of its prompt.
     WaitingWith(u64),
+    /// A `Workflow` call.
+    Workflow,
 }
 
 pub trait Keyed {

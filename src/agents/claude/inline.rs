@@ -3,9 +3,11 @@
 use super::calls::fingerprint;
 use super::index::Key;
 use super::line::{Line, Progress};
+use super::prompts::opening;
 use super::transcript::TranscriptReader;
 use crate::agents::lenient::{Fields, decode};
 use crate::agents::{Context, Emitter, Step, Urgency};
+use crate::model::attribute::{Name, name};
 use crate::model::event::{Ending, NodeId};
 
 const MAX_CHAIN_LINES: usize = 64;
@@ -13,7 +15,7 @@ const MAX_CHAIN_LINES: usize = 64;
 impl TranscriptReader {
     /// Some versions repeat a subagent's messages in the main file. Those count only if it has no file of its own.
     pub(super) fn progress(&mut self, line: &Line, data: &Progress, context: &Context, out: &mut Emitter) -> Step {
-        let Some(call_id) = line.progress_call.get().filter(|_| data.kind.text() == "agent_progress") else {
+        let Some(call_id) = line.progress_call.id().filter(|_| data.kind.text() == "agent_progress") else {
             return Step::Ignored;
         };
         let spawned = self.session.agents.newest(Key::StartedBy(call_id));
@@ -21,13 +23,16 @@ impl TranscriptReader {
             (Some(node), ..) => node,
             (None, Some(call), Some(id)) => self.start_named(call, &id, None, out),
             (None, Some(call), None) => self.session.start_subagent(call, None, None, out),
-            (None, None, _) => return Step::Ignored,
+            (None, None, id) => match self.late_subagent(call_id, id, line, data, out) {
+                Some(node) => node,
+                None => return Step::Ignored,
+            },
         };
         let Some(agent) = self.session.agents.get_mut(&node) else { return Step::Ignored };
         let (id, witnessed) = (agent.id.clone(), agent.witnessed);
         let Some(feed) = agent.spawn.as_mut().map(|spawn| &mut spawn.feed) else { return Step::Ignored };
         if !feed.from_progress {
-            match id.and_then(|id| context.after(&id)) {
+            match id.as_ref().and_then(|id| context.after(id)) {
                 _ if feed.has_file || witnessed => return Step::Ignored,
                 Some(step) => return step,
                 None if !context.is_overdue() => return Step::Wait,
@@ -35,7 +40,48 @@ impl TranscriptReader {
             }
         }
         let message = decode::<Fields<Line>>(data.message);
-        message.get().map_or(Step::Ignored, |message| self.inline_line(node, message, context, out))
+        let Some(message) = message.get() else { return Step::Ignored };
+        self.once(Some(call_id), message, context, |reader| reader.inline_line(node, message, context, out))
+    }
+
+    /// Progress lines can come after their call has ended, even after their run has. They then get a further span of
+    /// their subagent, since the first has been sent.
+    fn late_subagent(
+        &mut self,
+        call_id: &str,
+        id: Option<Name>,
+        line: &Line,
+        data: &Progress,
+        out: &mut Emitter,
+    ) -> Option<NodeId> {
+        let past = self.session.past.iter().rev().find(|past| past.call_id.as_deref() == Some(call_id));
+        let (run, kind, succeeded) = match (past, self.session.unanswered(call_id)) {
+            (Some(past), _) => past.lacks_file.then(|| (past.run, Some(past.kind.clone()), past.succeeded))?,
+            (None, Some(call)) => (call.run, call.agent_type.clone(), false),
+            (None, None) => return None,
+        };
+        let id = id.or(past.map(|past| past.id.clone()));
+        let has_file =
+            id.as_ref().is_some_and(|id| self.session.subagent(id).is_some() || self.unlinked.get(id).is_some());
+        let message = decode::<Fields<Line>>(data.message);
+        let message = message.get().filter(|message| !has_file && !self.copies.has(Some(call_id), message, ""))?;
+        if message.tool_results().next().is_some_and(|result| self.is_late(None, result)) {
+            return None;
+        }
+        let run = Some(run).filter(|run| self.session.runs.contains_key(run)).unwrap_or_else(|| {
+            let run = self.open_run(opening(line, "", out), false, out);
+            self.session.judge(run, Some(Ending::Ok), out);
+            run
+        });
+        let seed = format!("{call_id}\0{}", line.uuid.text());
+        let call = self.session.infer_call(run, "Agent", None, Some(seed.into()), out);
+        let node = self.session.start_subagent((run, call), id, kind, out);
+        let agent = self.session.agents.get_mut(&node)?;
+        agent.fallback = Some(if succeeded { Ending::Ok } else { Ending::Unknown });
+        let spawn = agent.spawn.as_mut()?;
+        (spawn.call_id, spawn.feed.from_progress) = (Some(name(call_id)), true);
+        self.late_subagents.push(node);
+        Some(node)
     }
 
     /// No other file can add to such a line, so it waits for none.

@@ -7,6 +7,8 @@ use crate::agents::Placement;
 use crate::model::attribute::name;
 use crate::source::Layout;
 
+const TEAM_PREFIX: &str = "session-";
+
 /// What a file is, going by its path alone.
 #[derive(Debug, PartialEq, Eq)]
 pub enum FileKind<'a> {
@@ -20,7 +22,7 @@ pub enum FileKind<'a> {
         project: &'a Path,
         session: Option<&'a str>,
     },
-    /// A meta file, a stored tool result or a side call: none is a conversation.
+    /// A meta file, a stored tool result, a workflow's journal or a side call: none is a conversation.
     Auxiliary,
     Other,
 }
@@ -28,7 +30,10 @@ pub enum FileKind<'a> {
 impl<'a> FileKind<'a> {
     pub fn of(path: &'a Path) -> Self {
         let (name, folder) = (name_of(path), path.parent().unwrap_or(path));
-        if name.ends_with(".meta.json") || name_of(folder) == "tool-results" {
+        if name.ends_with(".meta.json") || matches!(name_of(folder), "tool-results" | "model-calls") {
+            return Self::Auxiliary;
+        }
+        if name == "journal.jsonl" && workflow_of(path).is_some() {
             return Self::Auxiliary;
         }
         let Some(stem) = name.strip_suffix(".jsonl") else { return Self::Other };
@@ -89,13 +94,33 @@ pub fn place(path: &Path, line: &Line) -> Option<Placement> {
             return Some(Placement { id: name(id), parent, folder, ..Placement::default() });
         }
     }
+    // A teammate in a pane of its own has a session of its own, and its team is named after the lead's.
+    if let (FileKind::Session { id: session }, Some(team), Some(teammate)) =
+        (&kind, line.team.get(), line.teammate.get())
+        && team.starts_with(TEAM_PREFIX)
+        && team != team_of(session)
+        && line.uuid.is_some()
+    {
+        let (id, parent) = (name(&format!("{teammate}@{team}")), Some(name(team)));
+        return Some(Placement { id, parent, alias: Some(name(session)), ..Placement::default() });
+    }
     line.message()?;
     // A fork opens with its original's first message.
     let (id, fork_group) = match kind {
         FileKind::Session { id } => (id, line.uuid.name()),
         _ => (line.transcript_session.text(), None),
     };
-    Some(Placement { id: name(id), fork_group, ..Placement::default() })
+    Some(Placement { id: name(id), alias: Some(name(&team_of(id))), fork_group, ..Placement::default() })
+}
+
+fn team_of(session: &str) -> String {
+    format!("{TEAM_PREFIX}{session:.8}")
+}
+
+/// The id of the workflow that a subagent's file belongs to.
+pub fn workflow_of(child: &Path) -> Option<&str> {
+    let folder = child.parent()?;
+    folder.parent()?.ends_with("subagents/workflows").then(|| name_of(folder))
 }
 
 fn name_of(path: &Path) -> &str {

@@ -17,8 +17,8 @@ object! {
         subtype: Str<'a> = "subtype",
         uuid: Str<'a> = "uuid",
         session_id: Str<'a> = "session_id",
-        timestamp: Str<'a> = "timestamp",
-        written_at: Str<'a> = "written_at",
+        timestamp: Lenient<Time> = "timestamp",
+        written_at: Lenient<Time> = "written_at",
         message: Lenient<MessageField<'a>> = "message",
         parent_tool_use_id: Str<'a> = "parent_tool_use_id",
         agent_id: Str<'a> = "agent_id" | "agentId",
@@ -99,6 +99,17 @@ object! {
         git_branch: Str<'a> = "gitBranch",
         version: Str<'a> = "version",
         operation: Str<'a> = "operation",
+        reason: Str<'a> = "reason",
+        ends_turn: Flag = "toolEndsTurn",
+        starts_no_turn: Flag = "queueTranscriptOnly",
+        wakeup_source: Str<'a> = "wakeupSource",
+        prevents_continuation: Flag = "preventContinuation" | "preventedContinuation",
+        permission_decision: Option<&'a RawValue> = "permissionDecision",
+        is_declined_by_person: Flag = "toolDenialByPerson",
+        pending_subagents: Count = "pendingBackgroundAgentCount",
+        launched_agent: Str<'a> = "launchedAgentId",
+        team: Str<'a> = "teamName",
+        teammate: Str<'a> = "agentName",
         content: Option<&'a RawValue> = "content",
         attachment: Object<Attachment<'a>> = "attachment",
         data: Object<Progress<'a>> = "data",
@@ -114,8 +125,7 @@ impl<'a> Line<'a> {
     }
 
     pub fn time(&self) -> Option<Time> {
-        let written = self.timestamp.get().or(self.written_at.get()).and_then(Time::parse);
-        written.or_else(|| Time::from_millis(self.patch.get()?.end_time.0?))
+        self.timestamp.or(self.written_at.0).or_else(|| Time::from_millis(self.patch.get()?.end_time.0?))
     }
 
     pub fn message(&self) -> Option<&Message<'a>> {
@@ -330,6 +340,10 @@ pub struct Attachment<'a> {
     pub exit_code: Count,
     pub stdout: Option<&'a RawValue>,
     pub stderr: Option<&'a RawValue>,
+    /// Of a budget, in dollars.
+    pub total: Number,
+    /// A structured output.
+    pub data: Option<&'a RawValue>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -338,6 +352,8 @@ pub struct Progress<'a> {
     #[serde(rename = "type")]
     pub kind: Str<'a>,
     pub agent_id: Str<'a>,
+    pub hook_event: Str<'a>,
+    pub hook_name: Str<'a>,
     pub message: Option<&'a RawValue>,
 }
 

@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::calls::{Call, Returned, fingerprint};
 use super::index::Key;
-use super::layout::FileKind;
+use super::layout::{FileKind, workflow_of};
 use super::line::Line;
+use super::session::Spawn;
 use super::transcript::TranscriptReader;
+use super::wording;
 use crate::agents::lenient::{Flag, Str};
 use crate::agents::{Context, Emitter, Step, Urgency};
-use crate::model::attribute::{Attribute, Name};
+use crate::model::attribute::{Attribute, Name, name};
 use crate::model::content::{Kind, Policy, Text};
 use crate::model::event::{Ending, Event, NodeId};
 use crate::model::time::Time;
@@ -41,24 +43,42 @@ impl Feed {
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 struct Meta<'a> {
     agent_type: Str<'a>,
+    /// A teammate's type. Its `agentType` is its name.
+    spawned_agent_type: Str<'a>,
     description: Str<'a>,
     tool_use_id: Str<'a>,
     parent_agent_id: Str<'a>,
     is_whole_turn: Flag,
 }
 
+impl<'a> Meta<'a> {
+    fn parse(sidecar: Option<&'a str>) -> Option<Self> {
+        serde_json::from_str(sidecar?.trim_start_matches('\u{feff}')).ok()
+    }
+
+    fn kind(&self) -> Option<Name> {
+        self.spawned_agent_type.name().or(self.agent_type.name())
+    }
+}
+
+/// A subagent's type according to its meta file.
+pub fn agent_type(id: &str, context: &Context) -> Option<Name> {
+    Meta::parse(context.children.sidecar(id).as_deref())?.kind()
+}
+
 /// What a subagent's file says of its call, while it is linked to none.
 #[derive(Clone, Debug)]
 pub struct ChildInfo {
-    id: Name,
+    pub id: Name,
     kind: Option<Name>,
     description: Option<Text>,
     call_id: Option<Name>,
     parent: Option<Name>,
-    prompt: Option<u64>,
+    pub prompt: Option<u64>,
     /// The id and time of its first unread message.
     first_line: Option<Name>,
-    time: Time,
+    pub time: Time,
+    workflow: Option<Name>,
     /// The tool to infer, for a subagent that no call will ever name.
     standalone: Option<&'static str>,
     /// Older versions warm caches with agents that belong to no call.
@@ -69,11 +89,10 @@ pub struct ChildInfo {
 impl ChildInfo {
     fn new(id: &Name, line: &Line, context: &Context, policy: &Policy) -> Self {
         let sidecar = context.children.sidecar(id);
-        let json = sidecar.as_deref().unwrap_or_default().trim_start_matches('\u{feff}');
-        let meta: Option<Meta> = serde_json::from_str(json).ok();
+        let meta = Meta::parse(sidecar.as_deref());
         let (has_meta, meta) = (meta.is_some(), meta.unwrap_or_default());
         let prompt = Some(line.text()).filter(|text| line.kind.text() == "user" && !text.is_empty());
-        let in_workflow = context.path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("subagents/workflows"));
+        let workflow = workflow_of(context.path).map(name);
         let is_beside_session = matches!(
             FileKind::of(context.path),
             FileKind::Subagent { project, .. } if context.path.parent() == Some(project)
@@ -81,17 +100,19 @@ impl ChildInfo {
         let is_first = line.parent_uuid.is_none();
         Self {
             id: id.clone(),
-            kind: meta.agent_type.name(),
+            kind: meta.kind(),
             description: policy.text(Kind::Prompts, meta.description.text()),
-            call_id: meta.tool_use_id.name().filter(|_| is_first || line.origin() != "coordinator"),
+            call_id: meta.tool_use_id.name().filter(|_| is_first || !matches!(line.origin(), "coordinator" | "peer")),
             parent: meta.parent_agent_id.name(),
-            prompt: prompt.as_deref().map(fingerprint),
+            prompt: prompt.as_deref().map(|prompt| fingerprint(&wording::task(prompt))),
             first_line: line.uuid.name(),
             time: line.time().unwrap_or_default(),
-            standalone: in_workflow
+            standalone: workflow
+                .is_some()
                 .then_some("Workflow")
                 .or((meta.is_whole_turn.is_set() && is_first).then_some("Skill")),
             may_be_warm_up: prompt.map_or(is_beside_session, |prompt| prompt == "Warmup"),
+            workflow,
             has_meta,
         }
     }
@@ -106,7 +127,7 @@ impl TranscriptReader {
             None => self.session.past(id).is_some_and(|past| past.doubled),
         };
         let is_message = matches!(line.kind.text(), "user" | "assistant");
-        if is_in_main_file || open.is_none() && !is_message {
+        if is_in_main_file || open.is_none() && (!is_message || self.is_no_work(id, line)) {
             return Step::Ignored;
         }
         match open.or_else(|| self.find_call(id, line, context, out)) {
@@ -120,11 +141,23 @@ impl TranscriptReader {
         }
     }
 
+    /// Whether a message of a subagent that is not open cannot begin its work. A stopped one writes a little more.
+    fn is_no_work(&self, id: &str, line: &Line) -> bool {
+        let (text, mut results) = (line.text(), line.tool_results());
+        let is_user = line.kind.text() == "user";
+        is_user && (wording::is_relayed_prompt(&text) || wording::is_local_output(&text) || wording::is_command(&text))
+            || is_user && wording::is_interruption(&text) && self.session.past(id).is_some()
+            || results.next().is_some_and(|result| self.is_late(None, result))
+    }
+
     /// Starts the subagent of a file, if it is clear by now where that belongs.
     fn find_call(&mut self, id: &Name, line: &Line, context: &Context, out: &mut Emitter) -> Option<NodeId> {
         // The meta file can appear after the first line.
         if !self.unlinked.get(id).is_some_and(|child| child.has_meta && child.first_line == line.uuid.name()) {
-            self.unlinked.insert(id.clone(), ChildInfo::new(id, line, context, out.policy));
+            self.unlinked.insert(ChildInfo::new(id, line, context, out.policy));
+        }
+        if let Some(agent) = self.join_workflow(id, out) {
+            return Some(agent);
         }
         let child = self.unlinked.get(id)?;
         let is_past = child.time <= context.until.unwrap_or(self.horizon) || context.urgency == Urgency::LastChance;
@@ -134,19 +167,39 @@ impl TranscriptReader {
             .filter(|(fit, ..)| *fit > Fit::None)
             .collect();
         let best = fitting.iter().rev().max_by_key(|(fit, ..)| *fit).copied();
-        let has_rival = || self.unlinked.values().any(|other| other.id != *id && other.prompt == child.prompt);
-        let is_certain = |fit| fit == Fit::Id || fit == Fit::Prompt && fitting.len() == 1 && !has_rival();
+        let is_certain =
+            |fit| fit == Fit::Id || fit == Fit::Prompt && fitting.len() == 1 && !self.unlinked.shares_prompt(child);
         if let Some((_, caller, call)) =
             best.filter(|(fit, ..)| is_certain(*fit) || context.urgency == Urgency::LastChance)
         {
             return self.link((caller, call), id, out);
         }
         let is_due = match child.standalone {
-            // The lines of a skill's command are written only when the skill has ended.
-            Some(tool) => context.is_overdue() || is_past && tool != "Skill",
+            // A workflow's receipt may be on its way, and a skill's command is written only when the skill has ended.
+            Some(_) => context.is_overdue(),
             None => is_past && context.is_overdue() && best.is_none(),
         };
-        (is_due && !child.may_be_warm_up).then(|| self.adopt(id, out))?
+        // With no session beside it, a file that has no prompt is all that there is to show.
+        let is_alone =
+            child.prompt.is_none() && self.horizon == Time::default() && context.urgency == Urgency::LastChance;
+        (is_due && (!child.may_be_warm_up || is_alone)).then(|| self.adopt(id, out))?
+    }
+
+    /// Starts a workflow's agent under the call that names its folder, or else under the one that is open.
+    fn join_workflow(&mut self, id: &Name, out: &mut Emitter) -> Option<NodeId> {
+        let child = self.unlinked.get(id)?;
+        let (caller, call) = self.workflow_in(child.workflow.as_deref()?).or_else(|| {
+            let mut open = self.session.find_calls(Key::Workflow);
+            open.next().filter(|_| open.next().is_none()).map(|call| (call.agent, call.node))
+        })?;
+        let ChildInfo { kind, description, time, .. } = self.unlinked.remove(id)?;
+        let feed = Feed { has_file: true, adopted: true, ..Feed::default() };
+        out.at(time);
+        let spawn = Spawn { caller, call, in_workflow: true, feed, ..Spawn::default() };
+        let agent = self.session.start_agent(spawn, Some(id.clone()), kind, out);
+        self.session.send_to_background(agent, out);
+        out.describe(agent, Attribute::Description, description);
+        Some(agent)
     }
 
     fn is_warm_up(&self, id: &Name, context: &Context) -> bool {
@@ -167,26 +220,19 @@ impl TranscriptReader {
 
     /// Finds a place for every file that began before `time`, ahead of a line that may end a run.
     pub(super) fn catch_up(&mut self, time: Time, context: &Context, out: &mut Emitter) -> Option<Step> {
-        while let Some(id) = self.oldest_unlinked(|child| child.time < time && !child.may_be_warm_up) {
+        while let Some(id) = self.unlinked.oldest(time, |child| !child.may_be_warm_up) {
             let child = self.unlinked.get(&id)?;
             let fitting = self.candidate_calls(child).find(|(caller, call)| self.fit(child, *caller, call) > Fit::None);
             match fitting.map(|(caller, call)| (caller, call.node)) {
                 Some(call) => self.link(call, &id, out),
-                None => self.adopt(&id, out),
+                None => self.join_workflow(&id, out).or_else(|| self.adopt(&id, out)),
             };
+            out.at(time);
             if let Some(step) = context.after(&id) {
                 return Some(step);
             }
         }
         None
-    }
-
-    fn oldest_unlinked(&self, wanted: impl Fn(&ChildInfo) -> bool) -> Option<Name> {
-        self.unlinked
-            .values()
-            .filter(|child| wanted(child))
-            .min_by_key(|child| child.time)
-            .map(|child| child.id.clone())
     }
 
     /// What must happen before a subagent can end.
@@ -220,8 +266,13 @@ impl TranscriptReader {
             Some(id) if returned.delegated => {
                 Some(self.start_named((caller, call.node), id, returned.agent_type.clone(), out))
             }
-            _ => self.link_best((caller, call), time + CLOCK_SLACK, out),
+            _ => self.link_best((caller, call), time + CLOCK_SLACK + Duration::from_millis(1), out),
         });
+        self.process.leads_team |= returned.teammate.is_some();
+        if returned.has_own_process {
+            // This process's totals will not cover the run.
+            self.session.totals.runs = self.session.totals.runs.max(2);
+        }
         match subagent {
             Some(_) if returned.background => None,
             Some(subagent) => self.before_ending(subagent, context, out),
@@ -229,9 +280,9 @@ impl TranscriptReader {
         }
     }
 
-    /// Links a call to the oldest file that fits it and began by `latest`.
+    /// Links a call to the oldest file that fits it and began before `latest`.
     fn link_best(&mut self, (caller, call): (NodeId, &Call), latest: Time, out: &mut Emitter) -> Option<NodeId> {
-        let id = self.oldest_unlinked(|child| child.time <= latest && self.fit(child, caller, call) > Fit::None)?;
+        let id = self.unlinked.oldest(latest, |child| self.fit(child, caller, call) > Fit::None)?;
         self.link((caller, call.node), &id, out)
     }
 
@@ -242,6 +293,11 @@ impl TranscriptReader {
         kind: Option<Name>,
         out: &mut Emitter,
     ) -> NodeId {
+        // A subagent that is continued had stopped, whether or not its notification has come.
+        if let Some(earlier) = self.session.subagent(id).filter(|earlier| *earlier != call.0) {
+            self.session.agents.get_mut(&earlier).into_iter().for_each(|agent| agent.fallback = Some(Ending::Unknown));
+            self.session.end_subagent(earlier, out);
+        }
         self.link(call, id, out).unwrap_or_else(|| self.session.start_subagent(call, Some(id.clone()), kind, out))
     }
 
@@ -286,7 +342,8 @@ impl TranscriptReader {
         out.emit(Event::At(time));
         let parent = parent.and_then(|parent| self.session.subagent(&parent));
         let run = self.session.runs.iter().rev().find(|(_, run)| run.start <= time).map(|(run, _)| *run);
-        let caller = parent.or(run).unwrap_or_else(|| {
+        let earlier = self.session.past(id).map(|past| past.run).filter(|run| self.session.runs.contains_key(run));
+        let caller = parent.or(earlier).or(run).unwrap_or_else(|| {
             let run = self.session.start_run(first_line.clone(), time, true, out);
             self.session.judge(run, Some(Ending::Ok), out);
             run
@@ -300,6 +357,10 @@ impl TranscriptReader {
             self.session.send_to_background(agent, out);
         }
         self.session.spawn_mut(agent)?.feed.adopted = true;
+        // A side question that is dismissed just stops.
+        if id.starts_with("aside_question") {
+            self.session.agents.get_mut(&agent)?.fallback = Some(Ending::Unknown);
+        }
         Some(agent)
     }
 }

@@ -51,12 +51,21 @@ impl Session {
             let ending = out.error(ErrorType::Api, &line.text());
             out.describe(agent, Attribute::ErrorReason, error_reason(line, message));
             out.describe(agent, Attribute::HttpStatus, line.api_error_status.0);
-            out.emit(Event::ModelCallEnded { agent, ending: ending.clone() });
+            // In a transcript, the reply that was refused has lines of its own.
+            let is_answered = source == Source::Transcript && message.stop_reason.text() == "refusal";
+            if !is_answered || self.agents.get(&agent).is_some_and(|agent| agent.message.is_none()) {
+                out.emit(Event::ModelCallEnded { agent, ending: ending.clone() });
+            }
+            self.agents
+                .get_mut(&agent)
+                .into_iter()
+                .for_each(|agent| agent.stopped_at = line.time().unwrap_or_default());
             return self.judge(agent, Some(ending), out);
         }
         if line.is_made_up() {
             return;
         }
+        let is_same_message = self.agents.get(&agent).is_some_and(|agent| agent.message.as_deref() == message.id.id());
         self.retract(agent, line, out);
         self.model_call(agent, message, source, out);
         if line.is_aborted.is_set() && message.stop_reason.get().is_none() {
@@ -107,19 +116,37 @@ impl Session {
         if let Some(counts) = message.usage.get() {
             self.count_advisor(agent, counts, line, out);
         }
-        let stop_reason = message.stop_reason.get();
-        let idle = self.agents.contains_key(&agent) && self.calls.newest(Key::SeenCallOf(agent)).is_none();
-        let answers = source == Source::Transcript
-            && ends_in_text
-            && idle
-            && !matches!(stop_reason, Some("tool_use" | "pause_turn"));
-        self.judge(agent, answers.then_some(Ending::Ok), out);
-        if let Some(agent) = self.agents.get_mut(&agent) {
-            agent.tentative = answers && stop_reason.is_none();
-            if answers && stop_reason.is_some() {
-                agent.server_tools.abandon(out);
-            }
+        match source {
+            Source::Stream => self.judge(agent, None, out),
+            Source::Transcript => self.judge_reply(agent, line, ends_in_text, is_same_message, out),
         }
+    }
+
+    /// A transcript does not say that an agent is done. It is if its reply calls no tool, in whichever order the
+    /// lines of that reply come.
+    fn judge_reply(&mut self, node: NodeId, line: &Line, ends_in_text: bool, is_same_message: bool, out: &mut Emitter) {
+        let is_idle = self.calls.newest(Key::SeenCallOf(node)).is_none();
+        let (Some(agent), Some(message)) = (self.agents.get_mut(&node), line.message()) else { return };
+        let was_written_earlier = |time| time < agent.stopped_at || is_same_message && time == agent.stopped_at;
+        if !matches!(agent.own, None | Some(Ending::Ok)) && line.time().is_some_and(was_written_earlier) {
+            return;
+        }
+        agent.fallback = agent.fallback.take().filter(|_| is_same_message || agent.spawn.is_some());
+        let stop_reason = message.stop_reason.get();
+        let has_answered = is_same_message && agent.own == Some(Ending::Ok) && !agent.has_calls;
+        let has_text = ends_in_text || has_answered;
+        let answers = (has_text || stop_reason == Some("end_turn") && !agent.has_calls)
+            && (is_idle || !agent.has_calls)
+            && !matches!(stop_reason, Some("tool_use" | "pause_turn"));
+        let is_certain = answers && has_text && stop_reason.is_some() || is_idle && agent.tool_ends_turn;
+        if is_certain {
+            agent.server_tools.abandon(out);
+        }
+        if answers {
+            self.overtake_calls(node, out);
+        }
+        self.judge(node, (answers || is_certain).then_some(Ending::Ok), out);
+        self.agents.get_mut(&node).into_iter().for_each(|agent| agent.tentative = answers && !is_certain);
     }
 
     /// A message can replace earlier ones, as after a refusal. Their calls will get no result.
@@ -147,6 +174,7 @@ impl Session {
         if agent.message.as_deref() != message.id.id() {
             agent.message = message.id.name();
             agent.server_tools.begin_message();
+            (agent.has_calls, agent.tool_ends_turn) = (false, false);
             if agent.spawn.is_none() {
                 self.unread.retain(|unread| !unread.in_time);
             }

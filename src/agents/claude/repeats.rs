@@ -21,10 +21,9 @@ impl Repeats {
         let uuid = line.uuid.get().filter(|uuid| uuid.len() == UUID_BYTES)?;
         let message = line.message().map(|message| &message.id);
         let block = line.blocks().next().into_iter().flat_map(|block| [&block.kind, &block.id, &block.tool_use_id]);
-        let fields =
-            [&line.kind, &line.subtype, &line.timestamp, &line.task_id].into_iter().chain(message).chain(block);
+        let fields = [&line.kind, &line.subtype, &line.task_id].into_iter().chain(message).chain(block);
         let parts = fields.map(|field| field.text()).chain([uuid]);
-        Some(parts.fold(0, |hash, part| xxh3_64_with_seed(part.as_bytes(), hash)))
+        Some(parts.fold(line.timestamp.unwrap_or_default().0, |hash, part| xxh3_64_with_seed(part.as_bytes(), hash)))
     }
 
     pub fn contains(&self, hash: u64) -> bool {

@@ -17,6 +17,7 @@ use crate::model::time::Time;
 const MAIN_AGENT: &str = "claude-code";
 const DEFAULT_AGENT_TYPE: &str = "general-purpose";
 const MAX_PAST_SUBAGENTS: usize = 128;
+const MAX_UNANSWERED_CALLS: usize = 32;
 const MAX_EARLY_NOTES: usize = 64;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,6 +34,7 @@ pub struct Session {
     /// Notifications that no model call of the main agent has seen, oldest first.
     pub unread: Vec<Unread>,
     pub past: Queue<Past>,
+    pub unanswered: Queue<Unanswered>,
     /// What happened between runs, for the next one.
     pub early_notes: Vec<(Note, Attributes)>,
     pub totals: Totals,
@@ -47,6 +49,23 @@ pub struct Run {
     /// Notifications that have not begun a turn.
     pub wakes_owed: usize,
     pub had_subagents: bool,
+
+    /// The rest is for transcripts. A shell command keeps its run open only for a while, since it may be a server.
+    pub open_shells: usize,
+    /// A line is due that says that the turn is over.
+    pub awaits_turn_end: bool,
+    pub is_turn_over: bool,
+    /// How its agents end if they are still at work, now that their process has left.
+    pub cut_off: Option<Ending>,
+    pub is_process_gone: bool,
+}
+
+/// A call that ended with no result, which may still come.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unanswered {
+    id: Name,
+    pub run: NodeId,
+    pub agent_type: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +92,16 @@ pub struct Agent {
     pub prompted: bool,
     pub witnessed: bool,
     pub server_tools: ServerTools,
+
+    /// The rest is for transcripts. How it ends if nothing says otherwise.
+    pub fallback: Option<Ending>,
+    /// These two are about its current message.
+    pub has_calls: bool,
+    pub tool_ends_turn: bool,
+    /// The times of its latest prompt and tool result, and of the line that gave it an error or interrupted it.
+    pub prompted_at: Time,
+    pub answered_at: Time,
+    pub stopped_at: Time,
 }
 
 impl Agent {
@@ -93,6 +122,8 @@ impl Keyed for Agent {
             Some(Key::InRun(self.run)),
             spawn.and_then(|spawn| spawn.call_id.as_deref()).map(Key::StartedBy),
             spawn.and_then(|spawn| spawn.label.as_deref()).map(Key::Label),
+            spawn.filter(|spawn| spawn.in_workflow).map(|spawn| Key::Under(spawn.call)),
+            spawn.and_then(|spawn| spawn.teammate.as_deref()).map(Key::Teammate),
             spawn.filter(|spawn| !spawn.notified).map(|_| Key::Working { has_spoken: self.message.is_some() }),
         ];
         let chain = spawn.into_iter().flat_map(|spawn| &spawn.feed.chain);
@@ -117,10 +148,14 @@ pub struct Spawn {
     pub returned: bool,
     pub description: u64,
     pub feed: super::link::Feed,
+    pub in_workflow: bool,
+    /// Its name in its team.
+    pub teammate: Option<Name>,
 }
 
 /// What is needed of an ended subagent if it is continued.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Past {
     pub id: Name,
     pub kind: Name,
@@ -128,12 +163,24 @@ pub struct Past {
     pub run: NodeId,
     /// Its lines came from the main file, so its own file would only repeat them.
     pub doubled: bool,
+    pub call_id: Option<Name>,
+    pub teammate: Option<Name>,
+    /// It had no file, so progress lines that come late still count.
+    pub lacks_file: bool,
+    pub succeeded: bool,
 }
 
 impl Session {
     pub fn tables(&mut self) -> Tables<'_> {
-        let Self { agents, calls, runs, past, .. } = self;
-        vec![("agents", agents.rows()), ("calls", calls.rows()), ("runs", runs), ("past", past.rows())]
+        let Self { agents, calls, runs, past, unanswered, .. } = self;
+        let (past, unanswered) = (past.rows(), unanswered.rows());
+        vec![
+            ("agents", agents.rows()),
+            ("calls", calls.rows()),
+            ("runs", runs),
+            ("past", past),
+            ("unanswered", unanswered),
+        ]
     }
 
     /// Version 1 of both readers kept each agent's calls in a list inside that agent.
@@ -179,9 +226,14 @@ impl Session {
         }
     }
 
+    /// Going by its own lines.
+    pub fn is_at_work(&self, agent: NodeId) -> bool {
+        self.agents.get(&agent).is_some_and(|agent| agent.own.is_none())
+    }
+
     /// A note goes to `agent`, or else to the next run.
     pub fn note(&mut self, agent: Option<NodeId>, note: Note, attributes: Attributes, out: &mut Emitter) {
-        let at_work = agent.filter(|agent| self.agents.get(agent).is_some_and(|agent| agent.own.is_none()));
+        let at_work = agent.filter(|agent| self.is_at_work(*agent));
         if let Some(stopped) = at_work.filter(|_| notes::stops_agent(&attributes)) {
             self.judge(stopped, Some(Ending::Interrupted), out);
         }
@@ -199,19 +251,23 @@ impl Session {
         kind: Option<Name>,
         out: &mut Emitter,
     ) -> NodeId {
-        let (caller, call) = call;
+        self.start_agent(Spawn { caller: call.0, call: call.1, ..Spawn::default() }, id, kind, out)
+    }
+
+    pub fn start_agent(&mut self, mut spawn: Spawn, id: Option<Name>, kind: Option<Name>, out: &mut Emitter) -> NodeId {
+        let Spawn { caller, call, in_workflow, .. } = spawn;
         let agent = self.next.advance();
         let past = id.as_deref().and_then(|id| self.past(id)).cloned();
         let run = self.agents.get(&caller).map(|caller| caller.run).unwrap_or_default();
-        let mut spawn = Spawn { caller, call, ..Spawn::default() };
         let mut asked_kind = None;
-        if let Some(open) = self.calls.get_mut(&call) {
+        if let Some(open) = self.calls.get_mut(&call).filter(|_| !in_workflow) {
             open.subagent = Some(agent);
             (spawn.call_id, spawn.inferred, asked_kind) = (open.id.clone(), open.inferred, open.agent_type.clone());
         }
         spawn.label = past.as_ref().and_then(|past| past.label.clone()).or(spawn.call_id.clone());
+        spawn.teammate = past.as_ref().and_then(|past| past.teammate.clone());
         let kind = asked_kind.or(kind).or(past.map(|past| past.kind)).unwrap_or_else(|| DEFAULT_AGENT_TYPE.into());
-        out.emit(Event::SubagentStarted { agent, call, name: kind.clone(), sole: true });
+        out.emit(Event::SubagentStarted { agent, call, name: kind.clone(), sole: !in_workflow });
         out.describe(agent, Attribute::Provider, Some(self.provider.name()));
         self.agents.insert(agent, Agent { run, kind, spawn: Some(spawn), ..Agent::default() });
         self.identify(agent, id, out);
@@ -253,10 +309,18 @@ impl Session {
         self.past.iter().rev().find(|past| &*past.id == clip(id))
     }
 
+    pub fn past_teammate(&self, name: &str) -> Option<&Past> {
+        self.past.iter().rev().find(|past| past.teammate.as_deref() == Some(clip(name)))
+    }
+
+    pub fn unanswered(&self, id: &str) -> Option<&Unanswered> {
+        self.unanswered.iter().rev().find(|call| &*call.id == clip(id))
+    }
+
     /// Has the rest of a subagent's file ignored.
     pub fn pass_over(&mut self, id: &Name) {
         let (id, kind) = (id.clone(), DEFAULT_AGENT_TYPE.into());
-        self.past.push(Past { id, kind, label: None, run: NodeId::default(), doubled: true }, MAX_PAST_SUBAGENTS);
+        self.past.push(Past { id, kind, doubled: true, ..Past::default() }, MAX_PAST_SUBAGENTS);
     }
 
     /// Sets how an agent ends according to its own lines; `None` while it is at work.
@@ -299,6 +363,7 @@ impl Session {
 
     pub fn end_subagent(&mut self, node: NodeId, out: &mut Emitter) {
         let Some(spawn) = self.spawn(node).cloned() else { return };
+        self.conclude(node, out);
         out.emit(Event::Ended { node });
         self.forget(node);
         if spawn.returned || spawn.inferred {
@@ -306,19 +371,37 @@ impl Session {
         }
     }
 
+    /// Gives an agent that is about to end with no outcome the one that its circumstances suggest, if any.
+    pub fn conclude(&self, node: NodeId, out: &mut Emitter) -> Option<Ending> {
+        let agent = self.agents.get(&node).filter(|agent| agent.own.is_none() && agent.told.is_none())?;
+        let cut_off = self.runs.get(&agent.run).and_then(|run| run.cut_off.clone());
+        // A teammate may work where this input does not reach.
+        let is_unseen = !agent.witnessed && agent.spawn.as_ref().is_some_and(|spawn| spawn.teammate.is_some());
+        let ending = match agent.fallback.clone().or(is_unseen.then_some(Ending::Unknown)) {
+            Some(Ending::Unknown) if node == agent.run => cut_off.or(Some(Ending::Unknown)),
+            fallback => fallback.or(cut_off),
+        };
+        // That is left to the tree, which then fails the run too.
+        let ending = ending.filter(|ending| *ending != Ending::Incomplete)?;
+        out.emit(Event::OutcomeSet { node, ending: Some(ending.clone()) });
+        Some(ending)
+    }
+
     /// Drops a subagent that has ended, and the foreground subagents that end with it.
     pub fn forget(&mut self, node: NodeId) {
         let mut ending = vec![node];
         while let Some(node) = ending.pop() {
-            let Some(agent) = self.agents.remove(&node) else { continue };
             let children = self.forget_calls(node).into_iter().filter_map(|call| call.subagent);
+            let Some(agent) = self.agents.remove(&node) else { continue };
+            let succeeded = agent.ending() == Some(Ending::Ok);
             ending.extend(children.filter(|child| self.spawn(*child).is_some_and(|spawn| !spawn.background)));
             if let Some(run) = self.runs.get_mut(&agent.run) {
                 run.open_subagents = run.open_subagents.saturating_sub(1);
             }
             if let (Some(id), Some(spawn)) = (agent.id, agent.spawn) {
-                let doubled = spawn.feed.is_in_main_file();
-                let past = Past { id, kind: agent.kind, label: spawn.label, run: agent.run, doubled };
+                let (doubled, lacks_file) = (spawn.feed.is_in_main_file(), !agent.witnessed && !spawn.feed.has_file);
+                let (Spawn { label, call_id, teammate, .. }, kind, run) = (spawn, agent.kind, agent.run);
+                let past = Past { id, kind, label, run, doubled, call_id, teammate, lacks_file, succeeded };
                 self.past.push(past, MAX_PAST_SUBAGENTS);
             }
         }
@@ -326,12 +409,22 @@ impl Session {
 
     fn forget_calls(&mut self, agent: NodeId) -> Vec<Call> {
         let calls: Vec<NodeId> = self.calls_of(agent).map(|call| call.node).collect();
+        calls.iter().for_each(|call| self.note_unanswered(*call));
         calls.iter().filter_map(|call| self.calls.remove(call)).collect()
+    }
+
+    fn note_unanswered(&mut self, call: NodeId) {
+        let Some(call) = self.calls.get(&call).filter(|call| !call.inferred) else { return };
+        if let (Some(id), Some(agent)) = (call.id.clone(), self.agents.get(&call.agent)) {
+            let call = Unanswered { id, run: agent.run, agent_type: call.agent_type.clone() };
+            self.unanswered.push(call, MAX_UNANSWERED_CALLS);
+        }
     }
 
     /// Ends the calls that the main agent left open. Background subagents go on.
     pub fn end_calls(&mut self, run: NodeId, out: &mut Emitter) {
         while let Some(call) = self.calls.newest(Key::CallOf(run)) {
+            self.note_unanswered(call);
             self.end_call(call, out);
         }
     }
@@ -342,13 +435,17 @@ impl Session {
     }
 
     pub fn end_run(&mut self, run: NodeId, out: &mut Emitter) {
+        let agents: Vec<NodeId> = self.agents.find(Key::InRun(run)).map(|(node, _)| node).collect();
+        let concluded: Vec<Ending> = agents.iter().filter_map(|agent| self.conclude(*agent, out)).collect();
+        let is_left = self.runs.get(&run).is_some_and(|run| run.cut_off == Some(Ending::Interrupted));
+        let has_answered = self.agents.get(&run).is_some_and(|main| main.own == Some(Ending::Ok));
+        if is_left && has_answered && concluded.contains(&Ending::Interrupted) {
+            self.judge(run, Some(Ending::Interrupted), out);
+        }
         out.emit(Event::Ended { node: run });
         self.runs.remove(&run);
-        self.agents.remove(&run);
-        self.forget_calls(run);
-        let subagents: Vec<NodeId> = self.agents.find(Key::InRun(run)).map(|(node, _)| node).collect();
-        for subagent in subagents {
-            self.forget(subagent);
+        for agent in agents {
+            self.forget(agent);
         }
         self.unread.retain(|unread| unread.run != run);
         self.turn = self.turn.filter(|turn| *turn != run);
@@ -356,12 +453,20 @@ impl Session {
 
     /// The shortest silence that ends a run.
     pub fn patience(&self, run: NodeId) -> Timeout {
-        let no_subagent = self.runs.get(&run).is_some_and(|run| run.open_subagents == 0);
-        match self.agents.get(&run).filter(|main| main.own.is_some() && no_subagent) {
-            Some(main) if main.tentative => Timeout::Long,
-            Some(_) => Timeout::Brief,
-            None => Timeout::Final,
+        let (Some(open), Some(main)) = (self.runs.get(&run), self.agents.get(&run)) else { return Timeout::Final };
+        // Its notification will begin a turn once the main agent is done with another run's.
+        let is_queued = || self.turn.is_some_and(|turn| turn != run && self.is_at_work(turn)) && self.has_unread(run);
+        match main.own {
+            _ if open.is_process_gone => Timeout::Brief,
+            _ if open.open_subagents > 0 || is_queued() => Timeout::Final,
+            None if !open.is_turn_over => Timeout::Final,
+            Some(Ending::Ok) if main.tentative || open.awaits_turn_end || open.open_shells > 0 => Timeout::Long,
+            _ => Timeout::Brief,
         }
+    }
+
+    pub fn has_unread(&self, run: NodeId) -> bool {
+        self.unread.iter().any(|unread| unread.run == run)
     }
 
     pub fn awaits(&self) -> Option<Timeout> {
@@ -377,7 +482,7 @@ impl Session {
 
     /// For when the input says that a run's main agent is done.
     pub fn end_if_at_rest(&mut self, run: NodeId, out: &mut Emitter) {
-        if self.patience(run) < Timeout::Final && !self.unread.iter().any(|unread| unread.run == run) {
+        if self.patience(run) < Timeout::Final && !self.has_unread(run) {
             self.end_run(run, out);
         }
     }

@@ -15,9 +15,9 @@ const SYSTEM_LINES: &str = "api_retry background_tasks_changed commands_changed 
     model_refusal_no_fallback notification permission_denied plugin_install post_turn_summary session_state_changed \
     session_writes_lost status task_notification task_progress task_started task_updated thinking_tokens \
     worker_shutting_down";
-const USER_BLOCKS: &str = "text tool_result image document search_result";
+const USER_BLOCKS: &str = "tool_result text image document search_result";
 
-fn lists(kinds: &str, kind: &str) -> bool {
+pub fn lists(kinds: &str, kind: &str) -> bool {
     kinds.split(' ').any(|known| known == kind)
 }
 

@@ -1,5 +1,7 @@
 //! What can only be known from the sentences that the CLI writes.
 
+use std::borrow::Cow;
+
 use crate::agents::Emitter;
 use crate::model::event::{Ending, ErrorType};
 
@@ -9,6 +11,71 @@ pub fn is_interruption(text: &str) -> bool {
 
 pub fn is_declined(result: &str) -> bool {
     result.starts_with("The user doesn't want to") || is_interruption(result)
+}
+
+/// The result of a tool that was killed by the CLI's exit.
+pub fn is_shutdown(result: &str) -> bool {
+    result.contains("killed while Claude Code was shutting down")
+}
+
+/// A notification, from a resumed process, of work that the one before it did not finish.
+pub fn is_lost(notification: &str) -> bool {
+    notification.contains("previous session") || notification.contains("previous Claude Code process")
+}
+
+/// A note of the CLI's that has the model go on after what looked like its answer.
+pub fn is_continuation(note: &str) -> bool {
+    ["Stop hook feedback:", "Your response above was", "Output token limit hit"].iter().any(|it| note.starts_with(it))
+}
+
+/// A prompt without the blocks of context that an editor or another client puts before the person's words.
+pub fn own_words(prompt: &str) -> &str {
+    let after_context = |text: &'_ str| {
+        let (name, _) = text.strip_prefix('<')?.split_once('>')?;
+        let is_context = name.starts_with("ide_") || name.starts_with("system-") || name.starts_with("system_");
+        let end = is_context.then(|| format!("</{name}>"))?;
+        Some(text.find(&end)? + end.len())
+    };
+    let mut words = prompt.trim_start();
+    while let Some(end) = after_context(words) {
+        words = words[end..].trim_start();
+    }
+    words
+}
+
+/// The sender and the body of each message from a teammate.
+pub fn teammate_messages(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    const OPENING: &str = "<teammate-message teammate_id=\"";
+    let is_message = text.starts_with(OPENING) || text.starts_with("Another Claude session sent a message");
+    (if is_message { text } else { "" }).split(OPENING).skip(1).filter_map(|message| {
+        let (name, rest) = message.split_once('"')?;
+        let (_, body) = rest.split_once(">\n").or_else(|| rest.split_once('>'))?;
+        Some((name, body.split_once("</teammate-message>")?.0.trim()))
+    })
+}
+
+/// A workflow's agent is first shown the person's prompt, under that prompt's time.
+pub fn is_relayed_prompt(text: &str) -> bool {
+    text.starts_with("[Workflow harness — user request]")
+}
+
+pub fn is_fork_directive(text: &str) -> bool {
+    text.starts_with("<fork-boilerplate>")
+}
+
+/// A subagent's prompt without what the CLI puts around it.
+pub fn task(prompt: &str) -> Cow<'_, str> {
+    if let Some((_, indented)) = prompt.strip_prefix("[Workflow harness").and_then(|rest| rest.split_once('\n')) {
+        return unindent(indented).into();
+    }
+    let directive = is_fork_directive(prompt).then(|| prompt.split_once("Your directive: ")).flatten();
+    let mut messages = teammate_messages(prompt);
+    let only_message = messages.next().filter(|_| messages.next().is_none());
+    directive.or(only_message).map_or(prompt, |(_, task)| task).into()
+}
+
+fn unindent(text: &str) -> String {
+    text.lines().map(|line| line.strip_prefix("  ").unwrap_or(line)).collect::<Vec<_>>().join("\n")
 }
 
 pub fn is_denial(result: &str) -> bool {
@@ -44,6 +111,10 @@ pub fn is_notification(text: &str) -> bool {
 
 pub fn is_launch_receipt(result: &str) -> bool {
     result.starts_with("Async agent launched")
+}
+
+pub fn is_caveat(note: &str) -> bool {
+    note.starts_with("<local-command-caveat>") || note.starts_with("Caveat:")
 }
 
 /// A command's echo or output, which is no prompt to the model.
@@ -109,7 +180,7 @@ fn split_at_agent_id(result: &str) -> Option<(&str, &str)> {
 pub fn report(result: &str) -> String {
     let result = split_at_agent_id(result).map_or(result, |(report, _)| report);
     if let Some((_, indented)) = result.split_once("The report follows:\n") {
-        return indented.lines().map(|line| line.strip_prefix("  ").unwrap_or(line)).collect::<Vec<_>>().join("\n");
+        return unindent(indented);
     }
     match turn_limit_note(result) {
         Some(_) => result.split_once('\n').map_or("", |(_, partial)| partial).trim().to_owned(),
