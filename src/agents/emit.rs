@@ -4,13 +4,18 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::Marks;
 use crate::model::attribute::{Attribute, Attributes, Name, Value, name};
 use crate::model::content::{Kind, Policy};
-use crate::model::event::{Ending, ErrorType, Event, NodeId};
+use crate::model::event::{Ending, ErrorType, Event, NodeId, Voice};
 use crate::model::time::Time;
 
 /// Something that the user could do to get better traces. Each is said once.
 pub type Advice = &'static str;
+
+/// The arguments that say most about a call, best first.
+const GIST_KEYS: &str =
+    "command file_path filePath absolute_path pattern url query description path dir_path prompt name";
 
 pub struct Emitter<'a> {
     pub policy: &'a Policy,
@@ -51,6 +56,60 @@ impl Emitter<'_> {
         self.emit(Event::Fingerprinted { call, hash: xxh3_64(arguments.as_bytes()) });
     }
 
+    /// Gives a call its fingerprint, its summary and its arguments, from valid JSON. `is_task` says that they hold a
+    /// prompt for a subagent.
+    pub(super) fn describe_input(&mut self, call: NodeId, json: &str, is_task: bool, gist: fn(&Marks) -> String) {
+        let fields = Marks::of(json);
+        // What stands beside a command, such as its description, is worded anew each time.
+        self.fingerprint(call, fields.raw("command").or(fields.raw("cmd")).map_or(json, |command| command.get()));
+        if !json.is_empty() && self.policy.allows(Kind::ToolInput) && (!is_task || self.policy.allows(Kind::Prompts)) {
+            let gist = Some(gist(&fields)).filter(|gist| !gist.is_empty());
+            self.describe(call, Attribute::Summary, gist.and_then(|gist| self.policy.summary(Kind::ToolInput, &gist)));
+            self.describe(call, Attribute::Arguments, self.policy.arguments(json));
+        }
+    }
+
+    /// The output of a call that did not go well is an error's text too.
+    pub(super) fn describe_result(&mut self, call: NodeId, ending: &Ending, output: &str) {
+        if self.policy.allows(Kind::ToolOutput) && (*ending == Ending::Ok || self.policy.allows(Kind::Errors)) {
+            self.describe(call, Attribute::Result, self.policy.text(Kind::ToolOutput, output));
+        } else if let Ending::Error(_, message) = ending {
+            self.describe(call, Attribute::Result, message.clone());
+        }
+    }
+
+    /// Emits a prompt, a thought or a text, unless it is blank.
+    pub(super) fn say(&mut self, agent: NodeId, voice: Voice, words: &str, response: Option<Name>) {
+        let kind = match voice {
+            Voice::Prompt => Kind::Prompts,
+            Voice::Thinking | Voice::WithheldThinking => Kind::Thinking,
+            Voice::Text => Kind::Text,
+        };
+        if !words.trim().is_empty() {
+            self.emit(Event::ContentBlock { agent, voice, content: self.policy.text(kind, words), response });
+        }
+    }
+
+    /// For a format in which a thought with no words is one that the provider withheld.
+    pub(super) fn think(&mut self, agent: NodeId, words: &str) {
+        if words.trim().is_empty() {
+            self.emit(Event::ContentBlock { agent, voice: Voice::WithheldThinking, content: None, response: None });
+        }
+        self.say(agent, Voice::Thinking, words, None);
+    }
+
+    /// Keeps the cause of a failure for the agent's span.
+    pub(super) fn describe_failure(&mut self, agent: NodeId, reason: Option<Name>, status: Option<u64>) {
+        self.describe(agent, Attribute::ErrorReason, reason);
+        self.describe(agent, Attribute::HttpStatus, status);
+    }
+
+    /// Emits a model call that got no answer.
+    pub(super) fn fail_model_call(&mut self, agent: NodeId, ending: Ending, reason: Option<Name>, status: Option<u64>) {
+        self.describe_failure(agent, reason, status);
+        self.emit(Event::ModelCallEnded { agent, ending });
+    }
+
     pub(super) fn describe_all(&mut self, node: NodeId, attributes: &Attributes) {
         for (attribute, value) in attributes.iter() {
             self.describe(node, *attribute, Some(value.clone()));
@@ -86,4 +145,9 @@ impl Emitter<'_> {
     pub(super) fn error(&self, kind: ErrorType, message: &str) -> Ending {
         Ending::Error(kind, self.policy.text(Kind::Errors, message.trim()))
     }
+}
+
+/// The gist of a call whose arguments have the usual names.
+pub(super) fn usual_gist(arguments: &Marks) -> String {
+    GIST_KEYS.split(' ').map(|key| arguments.text(key)).find(|text| !text.is_empty()).unwrap_or_default().into()
 }

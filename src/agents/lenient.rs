@@ -21,6 +21,7 @@ pub type Count = Lenient<u64>;
 pub type Number = Lenient<f64>;
 pub type Flag = Lenient<bool>;
 pub type Object<T> = Lenient<Fields<T>>;
+pub type List<T> = Lenient<Vec<Object<T>>>;
 
 impl<T> Default for Lenient<T> {
     fn default() -> Self {
@@ -65,6 +66,13 @@ impl Flag {
 impl<T> Object<T> {
     pub fn get(&self) -> Option<&T> {
         self.0.as_ref().map(Fields::get)
+    }
+}
+
+impl<T> List<T> {
+    /// Those of its items that are objects.
+    pub fn items(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().flatten().filter_map(|item| item.get())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The top level of a JSON object, which is enough to tell its format.
+//! The top level of a JSON object: enough to tell a line's format, or to pick a few of a call's arguments.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -13,6 +13,21 @@ pub struct Marks<'a>(BTreeMap<Key<'a>, Option<&'a RawValue>>);
 impl<'a> Marks<'a> {
     pub fn parse(json: &'a str) -> serde_json::Result<Self> {
         serde_json::from_str(json).map(Self)
+    }
+
+    /// Empty unless the text is a JSON object.
+    pub fn of(json: &'a str) -> Self {
+        Self::parse(json).unwrap_or_default()
+    }
+
+    /// Empty unless the value is an object.
+    pub fn of_value(raw: Option<&'a RawValue>) -> Self {
+        raw.map(|raw| Self::of(raw.get())).unwrap_or_default()
+    }
+
+    /// For an object whose keys are data.
+    pub fn entries(self) -> impl Iterator<Item = (Cow<'a, str>, Option<&'a RawValue>)> {
+        self.0.into_iter().map(|(key, value)| (key.0, value))
     }
 
     /// Whether the key is there, and not null.
@@ -31,7 +46,7 @@ impl<'a> Marks<'a> {
 
     /// Empty unless the value is an object.
     pub fn object(&self, key: &'a str) -> Self {
-        self.raw(key).and_then(|raw| Self::parse(raw.get()).ok()).unwrap_or_default()
+        Self::of_value(self.raw(key))
     }
 
     /// Whether the keys are all there, in this order and with other values than null.

@@ -12,6 +12,10 @@ use crate::model::content::Policy;
 use crate::model::table::Tables;
 use crate::model::time::Time;
 
+pub const STREAM_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// For logs of interactive sessions, in which a run can wait for a person.
+pub const LOG_IDLE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+
 /// Turns the lines of one conversation into events.
 ///
 /// The engine calls [`Self::handle_line`] for each line, and [`Self::handle_timeout`] once the input has been silent
@@ -21,7 +25,7 @@ pub trait Reader: Default + Serialize + DeserializeOwned + Send + 'static {
     const FORMAT: &'static str;
     const EXTENT: Extent;
     /// How long an unfinished run may be silent, unless `--idle-timeout` says otherwise.
-    const IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+    const IDLE_TIMEOUT: Duration = STREAM_IDLE_TIMEOUT;
     /// Of its saved form. Raise it for a change that a default for a new field cannot bridge.
     const VERSION: u32 = 1;
 

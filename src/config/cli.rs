@@ -26,9 +26,11 @@ use crate::render::{Grouping, SortKey};
     version,
     max_term_width = 110,
     after_help = "\
+Agents: Claude Code, Codex, Copilot CLI, Gemini CLI, OpenCode, Qwen Code and Axon.
+
 Examples:
-  tailspan show                 see your Claude Code runs of the last day
-  tailspan watch                send them to the OTLP receiver on localhost as they happen
+  tailspan show                 see your agents' runs of the last day
+  tailspan watch --agent all    send them to the OTLP receiver on localhost as they happen
   tailspan exec -- claude -p …  trace one command
 
 Every option is also a variable (--idle-timeout is TAILSPAN_IDLE_TIMEOUT) and a key in the --config file \
@@ -159,7 +161,7 @@ pub struct WatchArgs {
     /// Also push the metrics of /metrics to the OTLP endpoint
     #[arg(long)]
     pub otlp_metrics: bool,
-    /// End a run as incomplete after this much silence [default: 30m; 24h for transcripts]
+    /// End a run as incomplete after this much silence [default: 30m; 24h for interactive agents' logs]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub idle_timeout: Option<Duration>,
     /// At SIGTERM, end open runs instead of saving them; for a sidecar

@@ -120,6 +120,8 @@ pub enum Event {
     Idle { agent: NodeId },
     /// The current model call was given up in mid-reply, and gets no span. What it had said stays the agent's.
     ModelCallDropped { agent: NodeId },
+    /// The next run begins now, although it is opened only at the line that gives it a seed.
+    RunAnnounced,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -196,6 +198,11 @@ pub struct Tokens {
 }
 
 impl Tokens {
+    /// What was added to a running total since `earlier`. `None` if it has fallen.
+    pub fn since(self, earlier: Self) -> Option<Self> {
+        Some(Self { input: self.input.checked_sub(earlier.input)?, output: self.output.checked_sub(earlier.output)? })
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self { input: self.input.saturating_add(other.input), output: self.output.saturating_add(other.output) }
     }

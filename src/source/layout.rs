@@ -4,6 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::database::RowLog;
 
+/// Empty if the path has none, or one that is not UTF-8.
+pub fn file_name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
 /// Every agent's layout is asked about every path, so it answers only for names that are clearly its agent's.
 pub trait Layout: Sync {
     /// A file that lies among the logs and is none. It is read only if the user names it.

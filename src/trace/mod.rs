@@ -74,6 +74,7 @@ pub struct Tree {
     ended_subagents: Queue<(Name, SpanRef)>,
     #[serde(default)]
     is_silence_judged: bool,
+    announced: Option<Time>,
     #[serde(skip)]
     pub contents: Contents,
 }
@@ -92,6 +93,7 @@ impl Tree {
             last_run_chats: Vec::new(),
             ended_subagents: Queue::default(),
             is_silence_judged: false,
+            announced: None,
             contents: Contents::default(),
         }
     }
@@ -116,6 +118,7 @@ impl Tree {
         self.note_event(&event);
         match event {
             Event::RunStarted { agent, name, seed, mid_run } => self.start_run(agent, name, seed, mid_run, moment, out),
+            Event::RunAnnounced => self.announced = Some(time),
             Event::CallStarted { call, agent, tool, id } => self.start_call(call, agent, tool, id, None, time),
             Event::CallInferred { call, agent, tool, seed } => {
                 self.start_call(call, agent, tool, None, Some(seed), time)
@@ -184,7 +187,7 @@ impl Tree {
         let link = self.last_root.filter(|_| mid_run);
         let agent = Agent { all_calls_visible: true, begun: true, ready: at.time, link, ..Agent::default() };
         let mut root = new_node(id, None, root_of(trace).span, name, Role::Agent(agent.into()));
-        root.cover(at.time, at.time);
+        root.cover(self.announced.take().unwrap_or(at.time).min(at.time), at.time);
         self.runs.insert(id, run);
         self.nodes.insert(id, root);
         out.started.push(trace);

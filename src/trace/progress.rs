@@ -98,7 +98,7 @@ impl Tree {
         let (failed, times) = (matches!(ending, Ending::Error(..)), out.loop_after);
         let hash = Some(node.arguments_hash).filter(|hash| *hash != 0);
         let hash = hash.map_or(0, |hash| xxh3_64_with_seed(node.subject.as_bytes(), hash));
-        if let (Role::Call { .. }, Some(caller)) = (&node.role, node.parent)
+        if let (Role::Call { .. }, Some(caller)) = (&node.role, node.parent.map(|parent| self.agent_above(parent)))
             && let Some(agent) = self.agent_mut(caller)
         {
             agent.last_tool = Some(node.subject.clone());
@@ -108,6 +108,14 @@ impl Tree {
                 out.stuck.extend(agent.map(|agent| Stuck { kind, agent, episode: node.span_id }));
             }
         }
+    }
+
+    /// An agent itself, or the agent of a call, which may stand under a script's call.
+    fn agent_above(&self, mut id: NodeId) -> NodeId {
+        while let Some(Node { role: Role::Call { .. }, parent: Some(parent), .. }) = self.nodes.get(&id) {
+            id = *parent;
+        }
+        id
     }
 
     /// One for each open run. `is_headless` says that the format has no person at a terminal.
@@ -130,10 +138,7 @@ impl Tree {
             };
             let oldest = leaves().min_by_key(|(_, node)| node.end);
             let call = oldest.map(|(_, node)| node).filter(|node| matches!(node.role, Role::Call { .. }));
-            let mut agent = oldest.map_or(run, |(id, _)| *id);
-            while let Some(Node { role: Role::Call { .. }, parent: Some(parent), .. }) = self.nodes.get(&agent) {
-                agent = *parent;
-            }
+            let agent = self.agent_above(oldest.map_or(run, |(id, _)| *id));
             let is_working = oldest.is_some() && !leaves().any(|(_, node)| waits_for_person(node));
             Some(Activity { run_start: root.start, agent: self.open_span(agent, call)?, is_working })
         };

@@ -1,22 +1,24 @@
 //! Codex's rollouts and its stream.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use serde_json::{Value, json};
 use walkdir::WalkDir;
 
-use crate::support::spans::{Span, by_id, from_lines};
+use crate::forest::Forest;
+use crate::recording;
+use crate::rig::Rig;
+use crate::site::{Site, kinds};
+use crate::support::spans::by_id;
 use crate::support::{Scratch, export, run};
-use crate::threads::{Site, assert_true, outline, recording};
 
-const RECORDINGS: [&str; 4] = ["showcase", "followup", "sigint", "v0.116.0-fork"];
 const ROOT: &str = "01a00000-0001-7000-8000-000000000001";
 const CHILD: &str = "01a00000-0002-7000-8000-000000000002";
 
 fn sessions(name: &str) -> PathBuf {
-    recording("codex", name).join("transcripts")
+    recording::folder("codex", name).join("transcripts")
 }
 
 /// Each file's name and text, the root's first.
@@ -36,6 +38,7 @@ fn rollout(start: i64, meta: Value, payloads: &[Value]) -> String {
     let line = |(second, payload): (i64, &Value)| {
         let kind = match payload["type"].as_str() {
             None => "session_meta",
+            Some("turn_context") => "turn_context",
             Some(kind) if kind == "message" || kind.contains("_call") => "response_item",
             Some(_) => "event_msg",
         };
@@ -69,28 +72,20 @@ fn output(tool: &str, text: impl ToString) -> Value {
     json!({"type": "function_call_output", "call_id": tool, "output": text.to_string()})
 }
 
-fn trace(payloads: &[Value]) -> Vec<Span> {
-    let scratch = Scratch::new();
-    export(&scratch.write("root.jsonl", rollout(0, json!({"id": ROOT, "cli_version": "0.130.0"}), payloads)), &[])
-}
-
-#[test]
-fn rollouts_give_the_truth() {
-    for name in RECORDINGS {
-        assert_true(&export(&sessions(name), &[]), &recording("codex", name));
-    }
+fn trace(payloads: &[Value]) -> Forest {
+    Forest::of_text(&rollout(0, json!({"id": ROOT, "cli_version": "0.130.0"}), payloads), &[])
 }
 
 #[test]
 fn the_stream_says_only_what_it_knows_of_subagents() {
-    let stream = |name| recording("codex", name).join("stream.jsonl");
+    let stream = |name| recording::folder("codex", name).join("stream.jsonl");
     let outcome = run(Scratch::new().tailspan(["export", "--output", "-"]).arg(stream("followup"))).expect_code(0);
-    let spans = from_lines(&outcome.stdout);
-    assert_eq!(outline(&spans), ["codex:ok(spawn_agent:ok(default:unknown) wait_agent:ok wait_agent:ok)"]);
+    let forest = Forest::of_output(&outcome);
+    assert_eq!(forest.outline(), ["codex:ok[spawn_agent:ok[default:unknown] wait_agent:ok wait_agent:ok]"]);
     assert_eq!(outcome.stderr.matches("~/.codex/sessions").count(), 1, "{}", outcome.stderr);
-    assert!(spans.iter().all(|span| span.number("tailspan.usage.output_tokens").is_none()));
-    let older = outline(&export(&stream("v0.116.0-fork"), &[]));
-    assert_eq!(older[0], "codex:ok(spawn_agent:ok(default:ok) wait_agent:ok wait_agent:ok)");
+    assert!(forest.0.iter().all(|span| span.number("tailspan.usage.output_tokens").is_none()));
+    let older = Forest::of(&stream("v0.116.0-fork"), &[]).outline();
+    assert_eq!(older[0], "codex:ok[spawn_agent:ok[default:ok] wait_agent:ok wait_agent:ok]");
 }
 
 #[test]
@@ -110,8 +105,8 @@ fn a_resumed_streams_total_is_counted_once() {
 
 #[test]
 fn threads_in_one_stream_keep_their_order() {
-    let files =
-        ["followup", "showcase"].map(|name| fs::read_to_string(recording("codex", name).join("stream.jsonl")).unwrap());
+    let files = ["followup", "showcase"]
+        .map(|name| fs::read_to_string(recording::folder("codex", name).join("stream.jsonl")).unwrap());
     let spans = export(&Scratch::new().write("run.jsonl", files.concat()), &[]);
     let root = |file: &str| {
         spans.iter().find(|span| span.is_root() && file.contains(span.text("gen_ai.conversation.id").unwrap()))
@@ -151,42 +146,29 @@ fn a_cut_off_compressed_rollout_is_named() {
 
 #[test]
 fn a_rollout_that_is_migrated_archived_or_compressed_is_not_sent_again() {
-    let (site, files) = (Site::new(), rollouts("v0.116.0-fork"));
-    let path = |folder: &str, name: &str| site.scratch.path(&format!("logs/{folder}/{name}"));
-    files.iter().for_each(|(name, text)| _ = site.scratch.write(&format!("logs/sessions/{name}"), text));
-    let daemon = site.watch("logs", &[]);
-    site.wait_for_runs(2);
+    let (rig, files) = (Rig::new(), rollouts("v0.116.0-fork"));
+    let path = |folder: &str, name: &str| rig.scratch.path(&format!("logs/{folder}/{name}"));
+    files.iter().for_each(|(name, text)| _ = rig.scratch.write(&format!("logs/sessions/{name}"), text));
+    let daemon = rig.watch(&["logs"]);
+    rig.wait_for_spans(export(&sessions("v0.116.0-fork"), &[]).len());
     daemon.stop();
-    let count = site.receiver.spans().len();
+    let count = rig.receiver.spans().len();
     let migrate = |text: &str| -> String {
         let kept = text.lines().filter(|line| !line.contains(r#""agent_reasoning""#)).enumerate();
         kept.map(|(number, line)| format!("{{\"ordinal\":{number},{}\n", &line[1..])).collect()
     };
     for (name, text) in &files {
-        fs::rename(site.scratch.write("new", migrate(text)), path("sessions", name)).unwrap();
+        fs::rename(rig.scratch.write("new", migrate(text)), path("sessions", name)).unwrap();
     }
-    assert_eq!(site.finish("logs").len(), count, "migrated");
+    assert_eq!(rig.finish("logs").len(), count, "migrated");
     fs::create_dir(path("archived_sessions", "")).unwrap();
     files.iter().for_each(|(name, _)| fs::rename(path("sessions", name), path("archived_sessions", name)).unwrap());
-    assert_eq!(site.finish("logs").len(), count, "archived");
+    assert_eq!(rig.finish("logs").len(), count, "archived");
     for (name, text) in &files {
         fs::write(path("archived_sessions", &format!("{name}.zst")), compress(&migrate(text))).unwrap();
         fs::remove_file(path("archived_sessions", name)).unwrap();
     }
-    assert_eq!(site.finish("logs").len(), count, "compressed");
-}
-
-#[test]
-fn children_that_are_written_first_wait_for_their_calls_across_kills() {
-    let (site, files) = (Site::new(), rollouts("showcase"));
-    for (name, text) in files.iter().rev() {
-        let (first, second) = text.as_bytes().split_at(text.len() / 2);
-        site.scratch.append(&format!("logs/{name}"), first);
-        let daemon = site.watch("logs", &[]);
-        site.scratch.append(&format!("logs/{name}"), second);
-        daemon.kill();
-    }
-    assert_eq!(by_id(site.finish("logs")), by_id(export(&sessions("showcase"), &[])));
+    assert_eq!(rig.finish("logs").len(), count, "compressed");
 }
 
 #[test]
@@ -199,9 +181,9 @@ fn a_child_with_no_file_has_the_outcome_that_its_parent_was_told() {
     ];
     let wait = [call("wait_agent", json!({})), output("wait_agent", json!({"status": {CHILD: {"errored": "quota"}}}))];
     let end = [answer(), complete()];
-    assert_eq!(outline(&trace(&[&spawn[..], &end].concat())), ["codex:ok(spawn_agent:ok(explorer:unknown))"]);
-    let told = outline(&trace(&[&spawn[..], &wait, &end].concat()));
-    assert_eq!(told, ["codex:ok(spawn_agent:error(explorer:error) wait_agent:ok)"]);
+    assert_eq!(trace(&[&spawn[..], &end].concat()).outline(), ["codex:ok[spawn_agent:ok[explorer:unknown]]"]);
+    let told = trace(&[&spawn[..], &wait, &end].concat()).outline();
+    assert_eq!(told, ["codex:ok[spawn_agent:error[explorer:error] wait_agent:ok]"]);
 }
 
 #[test]
@@ -209,11 +191,11 @@ fn a_reviewer_stands_under_the_turn_that_it_reviews_or_else_alone() {
     let scratch = Scratch::new();
     let meta = json!({"id": CHILD, "parent_thread_id": ROOT, "source": {"subagent": {"other": "guardian"}}});
     scratch.write("logs/child.jsonl", rollout(3, meta, &[started(2), answer(), complete()]));
-    assert_eq!(outline(&export(&scratch.path("logs"), &[])), ["codex:ok"]);
+    assert_eq!(Forest::of(&scratch.path("logs"), &[]).outline(), ["codex:ok"]);
     let turn =
         [started(1), prompt(), call("view_image", json!({})), output("view_image", ""), answer(), answer(), complete()];
     scratch.write("logs/root.jsonl", rollout(0, json!({"id": ROOT}), &turn));
-    assert_eq!(outline(&export(&scratch.path("logs"), &[])), ["codex:ok(view_image:ok guardian:ok(guardian:ok))"]);
+    assert_eq!(Forest::of(&scratch.path("logs"), &[]).outline(), ["codex:ok[view_image:ok guardian?:ok[guardian:ok]]"]);
 }
 
 #[test]
@@ -222,9 +204,9 @@ fn a_fork_keeps_its_own_conversation_and_leaves_out_what_it_copied() {
     let copied = [json!({"id": ROOT}), old, prompt(), answer(), complete()];
     let lines = [&copied[..], &[started(1), prompt(), answer(), complete()]].concat();
     let text = rollout(0, json!({"id": CHILD, "forked_from_id": ROOT}), &lines);
-    let spans = export(&Scratch::new().write("fork.jsonl", text), &[]);
-    assert_eq!(outline(&spans), ["codex:ok"]);
-    assert_eq!(spans[0].text("gen_ai.conversation.id"), Some(CHILD));
+    let forest = Forest::of_text(&text, &[]);
+    assert_eq!(forest.outline(), ["codex:ok"]);
+    assert_eq!(forest.root().text("gen_ai.conversation.id"), Some(CHILD));
 }
 
 #[test]
@@ -235,15 +217,15 @@ fn only_evidence_makes_a_turn_fail() {
         (&[silent(), started(2), prompt(), answer(), complete()], &["codex:ok"]),
         (&[prompt(), plan, silent()], &["codex:ok"]),
         (&[prompt(), answer()], &["codex:ok"]),
-        (&[prompt(), call("request_user_input", json!({}))], &["codex:unknown(request_user_input:interrupted)"]),
+        (&[prompt(), call("request_user_input", json!({}))], &["codex:unknown[request_user_input:interrupted]"]),
         (&[prompt(), started(2), prompt(), answer(), complete()], &["codex:interrupted", "codex:ok"]),
-        (&[prompt(), call("exec_command", json!({}))], &["codex:incomplete(exec_command:incomplete)"]),
+        (&[prompt(), call("exec_command", json!({}))], &["codex:incomplete[exec_command:incomplete]"]),
     ];
     for (lines, due) in cases {
-        assert_eq!(outline(&trace(&[&[started(1)], lines].concat())), due);
+        assert_eq!(trace(&[&[started(1)], lines].concat()).outline(), due);
     }
     let error = json!({"type": "error", "message": "Limit reached", "codex_error_info": "usage_limit_exceeded"});
-    let root = trace(&[started(1), prompt(), error, silent()]).pop().unwrap();
+    let root = trace(&[started(1), prompt(), error, silent()]).root().clone();
     assert_eq!(
         (root.error.as_deref(), root.text("tailspan.error.reason")),
         (Some("Limit reached"), Some("usage_limit_exceeded"))
@@ -263,15 +245,51 @@ fn a_tools_wording_gives_its_outcome() {
         ("update_plan", "Plan updated", "ok"),
     ];
     for (tool, text, outcome) in cases {
-        let spans = trace(&[started(1), prompt(), call(tool, json!({})), output(tool, text), answer(), complete()]);
-        assert_eq!(outline(&spans), [format!("codex:ok({tool}:{outcome})")], "{text}");
+        let forest = trace(&[started(1), prompt(), call(tool, json!({})), output(tool, text), answer(), complete()]);
+        assert_eq!(forest.outline(), [format!("codex:ok[{tool}:{outcome}]")], "{text}");
     }
 }
 
+fn approvals(policy: &str) -> Value {
+    json!({"type": "turn_context", "approval_policy": policy, "model": "gpt-5.5"})
+}
+
 #[test]
-fn no_words_are_exported_without_content() {
-    let has_words = |path: &Path, content| format!("{:?}", export(path, &["--content", content])).contains("src/");
-    for path in [sessions("showcase"), recording("codex", "showcase").join("stream.jsonl")] {
-        assert!(has_words(&path, "all") && !has_words(&path, "none"));
+fn a_call_that_may_await_approval_is_no_failure() {
+    let outcome = |policy, arguments| {
+        let forest = trace(&[started(1), approvals(policy), prompt(), call("exec_command", arguments)]);
+        forest.root().outcome().unwrap().to_owned()
+    };
+    let escalated = || json!({"cmd": "make", "sandbox_permissions": "require_escalated"});
+    assert_eq!([outcome("untrusted", json!({})), outcome("on-request", escalated())], ["unknown"; 2]);
+    assert_eq!([outcome("on-request", json!({})), outcome("never", escalated())], ["incomplete"; 2]);
+}
+
+#[test]
+fn a_silent_call_is_a_stall_only_if_nobody_is_asked() {
+    let site = Site::new();
+    let daemon = site.watch(&["--alert-on", "all", "--stall-after", "1s"]);
+    for (id, policy) in [(CHILD, "on-request"), (ROOT, "never")] {
+        let lines = [started(1), approvals(policy), prompt(), call("exec_command", json!({}))];
+        site.append(id, rollout(0, json!({"id": id}), &lines));
     }
+    site.wait_for_alerts(1);
+    daemon.stop();
+    let alerts = site.alerts();
+    assert_eq!((kinds(&alerts), &alerts[0]["conversation_id"]), (vec!["stalled"], &ROOT.into()));
+}
+
+#[test]
+fn a_command_that_keeps_failing_in_scripts_that_complete_is_a_loop() {
+    let attempt = |round: usize| {
+        let item =
+            json!({"type": "CommandExecution", "id": format!("exec-{round}"), "command": "make", "exit_code": 2});
+        let ran = json!({"type": "item_completed", "item": item});
+        [call("exec", json!({"input": "make()"})), ran, output("exec", "Script completed")]
+    };
+    let lines = [vec![started(1), prompt()], (0..12).flat_map(attempt).collect(), vec![answer(), complete()]].concat();
+    let site = Site::new();
+    let path = site.scratch.write("root.jsonl", rollout(0, json!({"id": ROOT}), &lines));
+    site.export(&path, &["--alert-on=all", "--content=none"]).expect_code(0);
+    assert_eq!(kinds(&site.alerts()), ["looping"]);
 }

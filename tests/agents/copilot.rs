@@ -3,23 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::forest::{Forest, assert_has};
-use crate::recording::{self, text_of};
-
-#[test]
-fn recordings_give_what_happened() {
-    recording::assert_true("copilot", "copilot-cli");
-    recording::assert_keeps_words_out("copilot");
-}
-
-#[test]
-fn a_stream_can_begin_and_end_at_any_line() {
-    recording::assert_survives_cuts("copilot", "continued");
-}
-
-#[test]
-fn growing_files_give_the_spans_of_export() {
-    recording::assert_live_as_exported("copilot");
-}
+use crate::recording::text_of;
 
 fn event(kind: &str, data: Value) -> Value {
     json!({"type": kind, "data": data})
@@ -100,6 +84,8 @@ fn a_background_subagent_outlives_the_next_prompt() {
 
 #[test]
 fn an_api_error_keeps_its_reason() {
+    let older = event("session.error", json!({"errorType": "model_call", "message": "Bad Request"}));
+    assert_has(&session([prompt("Fix it"), older]).root().attributes, json!({"error.type": "api_error"}));
     let error = event("session.error", json!({"errorType": "rate_limit", "message": "Slow down", "statusCode": 429}));
     let forest = session([prompt("Fix it"), error, event("session.shutdown", json!({"shutdownType": "routine"}))]);
     assert_has(&forest.root().attributes, json!({"error.type": "api_error", "tailspan.error.reason": "rate_limit"}));

@@ -4,22 +4,7 @@ use serde_json::{Value, json};
 
 use crate::forest::{Forest, TOOL, assert_has, assert_says, export_bytes, only};
 use crate::recording::{self, text_of};
-
-#[test]
-fn recordings_give_what_happened() {
-    recording::assert_true("gemini", "gemini-cli");
-    recording::assert_keeps_words_out("gemini");
-}
-
-#[test]
-fn a_stream_can_begin_and_end_at_any_line() {
-    recording::assert_survives_cuts("gemini", "subagent-api-error");
-}
-
-#[test]
-fn growing_files_give_the_spans_of_export() {
-    recording::assert_live_as_exported("gemini");
-}
+use crate::site::{Site, kinds};
 
 fn header() -> Value {
     json!({"sessionId": "s", "projectHash": "p", "kind": "main"})
@@ -69,6 +54,27 @@ fn an_interactive_error_or_cancellation_is_the_runs_outcome() {
 fn a_shell_command_of_the_user_is_no_run() {
     let command = json!({"id": "b", "type": "user", "content": [{"text": "I ran the following shell command: ls"}]});
     assert_eq!(session([prompt("a"), reply("r", "Done."), command]).outline(), ["gemini-cli:ok"]);
+}
+
+#[test]
+fn a_skill_that_a_slash_command_loads_is_no_run() {
+    let call = json!({"id": "c", "name": "activate_skill", "status": "success"});
+    let loading = json!({"id": "l", "type": "gemini", "content": "", "model": "auto", "toolCalls": [call]});
+    assert_eq!(session([loading, prompt("a"), reply("r", "Done.")]).outline(), ["gemini-cli:ok"]);
+}
+
+#[test]
+fn a_failing_call_that_repeats_is_a_loop_also_without_content() {
+    let attempt = |round: usize| {
+        let arguments = json!({"command": "make", "description": format!("Try {round}")});
+        let mut line = reply(&format!("r{round}"), "");
+        line["toolCalls"] = json!([{"id": format!("c{round}"), "name": "shell", "args": arguments, "status": "error"}]);
+        line
+    };
+    let lines = [header(), prompt("a")].into_iter().chain((0..12).map(attempt)).chain([reply("last", "No luck.")]);
+    let site = Site::new();
+    site.export(&site.scratch.write("log.jsonl", text_of(lines)), &["--alert-on=all", "--content=none"]).expect_code(0);
+    assert_eq!(kinds(&site.alerts()), ["looping"]);
 }
 
 #[test]

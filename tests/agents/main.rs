@@ -12,14 +12,17 @@ mod replay;
 #[allow(dead_code, reason = "shared with another test crate")]
 #[path = "../daemon/rig.rs"]
 mod rig;
+#[allow(dead_code, reason = "shared with another test crate")]
+#[path = "../alerts/site.rs"]
+mod site;
 
 mod recording;
 mod truth;
 
 mod codex;
 mod copilot;
+mod every_agent;
 mod gemini;
 mod opencode;
 mod qwen;
-mod threads;
 mod together;

@@ -5,21 +5,23 @@ use std::path::Path;
 
 use rusqlite::Connection;
 
+use crate::forest::Forest;
+use crate::recording;
+use crate::replay::open_database;
+use crate::rig::Rig;
+use crate::site::Site;
 use crate::support::spans::{Span, by_id};
-use crate::support::{Scratch, export, run};
-use crate::threads::{Site, assert_true, outline, recording};
+use crate::support::template::Template;
+use crate::support::{Scratch, export, run, wait_until};
 
-const RECORDINGS: [&str; 4] = ["showcase", "background", "resume", "permission-denied"];
 const DATABASE: &str = "logs/opencode.db";
 
 /// An event's id, session, number, type and data.
 type Event = (String, String, i64, String, String);
 
 fn load(path: &Path, name: &str) -> Connection {
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    let database = Connection::open(path).unwrap();
-    database.execute_batch("PRAGMA foreign_keys = OFF; PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL").unwrap();
-    let dump = fs::read_to_string(recording("opencode", name).join("transcripts/opencode.sql")).unwrap();
+    let database = open_database(path);
+    let dump = fs::read_to_string(recording::folder("opencode", name).join("transcripts/opencode.sql")).unwrap();
     database.execute_batch(&dump).map(|()| database).unwrap()
 }
 
@@ -45,69 +47,62 @@ fn trace(name: &str, change: &str) -> Vec<Span> {
     spans
 }
 
-fn empty(site: &Site, name: &str) -> Connection {
-    let database = load(&site.scratch.path(DATABASE), name);
+fn empty(rig: &Rig, name: &str) -> Connection {
+    let database = load(&rig.scratch.path(DATABASE), name);
     database.execute_batch("DELETE FROM event; PRAGMA wal_autocheckpoint = 0").map(|()| database).unwrap()
 }
 
 #[test]
-fn the_database_gives_the_truth() {
-    for name in RECORDINGS {
-        assert_true(&trace(name, ""), &recording("opencode", name));
-    }
-}
-
-#[test]
 fn the_stream_has_the_main_agent_and_its_subagents_outcomes() {
-    let stream = |name| outline(&export(&recording("opencode", name).join("stream.jsonl"), &[]));
-    let tasks = "task:ok(general:ok) task:ok(explore:ok) task:error(explore:error)";
-    assert_eq!(stream("showcase"), [format!("opencode:ok(bash:error {tasks} edit:ok bash:ok)")]);
-    assert_eq!(stream("background"), ["opencode:ok(task:ok(general:unknown) task:ok(general:unknown) bash:ok)"]);
-    assert_eq!(stream("permission-denied"), ["opencode:interrupted(task:error(general:interrupted) edit:error)"]);
+    let stream = |name| Forest::of(&recording::folder("opencode", name).join("stream.jsonl"), &[]).outline();
+    let tasks = "task:ok[general:ok] task:ok[explore:ok] task:error[explore:error]";
+    assert_eq!(stream("showcase"), [format!("opencode:ok[bash:error {tasks} edit:ok bash:ok]")]);
+    assert_eq!(stream("background"), ["opencode:ok[task:ok[general:unknown] task:ok[general:unknown] bash:ok]"]);
+    assert_eq!(stream("permission-denied"), ["opencode:interrupted[task:error[general:interrupted] edit:error]"]);
     assert_eq!(stream("resume").len(), 3);
 }
 
 #[test]
 fn interleaved_conversations_are_followed_across_kills() {
-    let site = Site::new();
-    let (database, recorded) = (empty(&site, "showcase"), ["showcase", "resume"].map(events));
+    let rig = Rig::new();
+    let (database, recorded) = (empty(&rig, "showcase"), ["showcase", "resume"].map(events));
     let mut pieces = recorded.each_ref().map(|events| events.chunks(events.len().div_ceil(8)));
     for _ in 0..4 {
         pieces.iter_mut().for_each(|pieces| insert(&database, pieces.next().unwrap_or_default()));
-        let daemon = site.watch("logs", &[]);
+        let daemon = rig.watch(&["logs"]);
         pieces.iter_mut().for_each(|pieces| insert(&database, pieces.next().unwrap_or_default()));
         daemon.kill();
     }
-    assert_eq!(by_id(site.finish("logs")), by_id([trace("showcase", ""), trace("resume", "")].concat()));
+    assert_eq!(by_id(rig.finish("logs")), by_id([trace("showcase", ""), trace("resume", "")].concat()));
 }
 
 #[test]
 fn a_named_database_is_followed_through_its_wal_and_can_be_checkpointed() {
-    let site = Site::new();
-    let database = empty(&site, "showcase");
-    let daemon = site.watch(DATABASE, &[]);
+    let rig = Rig::new();
+    let database = empty(&rig, "showcase");
+    let daemon = rig.watch(&[DATABASE]);
     insert(&database, &events("showcase"));
-    site.wait_for_runs(1);
+    rig.wait_for_spans(trace("showcase", "").len());
     let is_busy: bool = database.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)).unwrap();
     assert!(!is_busy && !daemon.stop().contains("cannot read"));
-    assert_eq!(by_id(site.receiver.spans()), by_id(trace("showcase", "")));
+    assert_eq!(by_id(rig.receiver.spans()), by_id(trace("showcase", "")));
 }
 
 #[test]
 fn nothing_is_lost_or_repeated_when_rowids_are_used_again() {
     let mut recorded = ["showcase", "permission-denied", "background"].map(|name| (events(name), name));
     recorded.sort();
-    let site = Site::new();
-    let database = empty(&site, "showcase");
+    let rig = Rig::new();
+    let database = empty(&rig, "showcase");
     insert(&database, &recorded[0].0);
-    site.finish("logs");
+    rig.finish("logs");
     database.execute_batch("DELETE FROM event WHERE rowid > 20").unwrap();
     insert(&database, &recorded[1].0);
-    site.finish("logs");
+    rig.finish("logs");
     database.execute_batch("DELETE FROM event WHERE rowid <= 20; UPDATE event SET rowid = rowid - 20; VACUUM").unwrap();
     insert(&database, &recorded[2].0);
     let (received, expected): (_, Vec<Span>) =
-        (site.finish("logs"), recorded.iter().flat_map(|(_, name)| trace(name, "")).collect());
+        (rig.finish("logs"), recorded.iter().flat_map(|(_, name)| trace(name, "")).collect());
     assert_eq!(received.len(), expected.len());
     assert_eq!(by_id(received), by_id(expected));
 }
@@ -116,7 +111,7 @@ fn nothing_is_lost_or_repeated_when_rowids_are_used_again() {
 fn pruned_events_cause_no_false_failure() {
     for kept in (5..160).step_by(17) {
         let spans = trace("resume", &format!("DELETE FROM event WHERE rowid < {kept}"));
-        assert!(spans.iter().all(|span| span.error.is_none()), "from row {kept}: {:?}", outline(&spans));
+        assert!(spans.iter().all(|span| span.error.is_none()), "from row {kept}: {spans:#?}");
     }
     assert_eq!(by_id(trace("resume", "DELETE FROM event WHERE type LIKE 'session%'")), by_id(trace("resume", "")));
 }
@@ -138,4 +133,25 @@ fn an_unknown_schema_is_named_and_other_databases_are_passed_over() {
     database.execute_batch("ALTER TABLE event RENAME TO journal").unwrap();
     let said = export().expect_code(1).stderr;
     assert!(said.contains("opencode.db: this database's schema is not known (no such table: event)"), "{said}");
+}
+
+#[test]
+fn only_what_is_there_at_the_first_start_is_history_or_too_old() {
+    for (flags, old_runs) in [(&[][..], 1), (&["--since", "1h"], 0)] {
+        let site = Site::new();
+        let database = load(&site.scratch.path("in/opencode.db"), "showcase");
+        let daemon = site.watch(flags);
+        wait_until("the database is read", || site.status()["files"].as_array().is_some_and(|all| all.len() == 1));
+        site.wait_for_runs(old_runs);
+        let dump = fs::read(recording::folder("opencode", "showcase").join("transcripts/opencode.sql")).unwrap();
+        let again = String::from_utf8(Template::new(&dump).copy(1)).unwrap();
+        let rows: String = again.split_inclusive(";\n").filter(|statement| statement.starts_with("INSERT")).collect();
+        database.execute_batch(&rows).unwrap();
+        site.wait_for_alerts(1);
+        site.wait_for_runs(old_runs + 1);
+        daemon.stop();
+        let [alert] = site.alerts().try_into().unwrap();
+        assert!(alert["conversation_id"].as_str().unwrap().ends_with("000001"), "{alert}");
+        assert_eq!(site.backend.spans().iter().filter(|span| span.is_root()).count(), old_runs + 1);
+    }
 }

@@ -5,22 +5,6 @@ use serde_json::{Value, json};
 use crate::forest::{Forest, assert_has};
 use crate::recording::{self, text_of};
 
-#[test]
-fn recordings_give_what_happened() {
-    recording::assert_true("qwen", "qwen-code");
-    recording::assert_keeps_words_out("qwen");
-}
-
-#[test]
-fn a_stream_can_begin_and_end_at_any_line() {
-    recording::assert_survives_cuts("qwen", "continued");
-}
-
-#[test]
-fn growing_files_give_the_spans_of_export() {
-    recording::assert_live_as_exported("qwen");
-}
-
 fn line(kind: &str, part: Value) -> Value {
     json!({"type": kind, "sessionId": "s", "message": {"parts": [part]}})
 }
@@ -54,6 +38,15 @@ fn only_an_api_error_that_comes_last_fails_a_run() {
     let mut late_answer = answer();
     late_answer["timestamp"] = "2026-03-01T10:01:00Z".into();
     assert_eq!(outline(vec![prompt(), api_error(429), late_answer]), ["qwen-code:ok"]);
+}
+
+#[test]
+fn an_older_versions_api_error_keeps_its_message() {
+    let mut error = api_error(0);
+    error["systemPayload"]["uiEvent"] =
+        json!({"event.name": "qwen-code.api_error", "error": "Slow", "status_code": "Slow"});
+    let forest = Forest::of_text(&text_of([line("user", json!({"text": "Fix it"})), error]), &[]);
+    assert_eq!(forest.root().error.as_deref(), Some("Slow"));
 }
 
 #[test]

@@ -13,10 +13,18 @@ pub fn check(truth: &Path, input: &str, forest: &Forest) {
     let (roots, visible) = (forest.roots(), &truth["visible"][input]);
     let comparison = Comparison { forest, visible };
     assert_eq!(roots.len(), list(&truth["user_prompts"]).len(), "one trace for each prompt");
+    // Codex's stream has neither the model's ids nor its tools, and has tests of its own.
+    if visible["call_ids"].is_array() {
+        return;
+    }
     for (run, (root, outcome)) in roots.iter().zip(list(&truth["run_outcomes"])).enumerate().rev().skip(1) {
         comparison.outcome(root, outcome, &json!(format!("run {run}")));
     }
     comparison.agent(&truth["main"], &roots, &json!("main"));
+    // The truths of Codex and OpenCode only say whether the total can be known.
+    if visible["unknowable_totals"].is_boolean() {
+        return;
+    }
     let totals = roots.iter().filter_map(|root| root.number("tailspan.usage.output_tokens"));
     assert_eq!(totals.reduce(|sum, total| sum + total), visible["output_tokens"].as_u64(), "the runs' output tokens");
 }
@@ -78,21 +86,28 @@ impl Comparison<'_> {
 
     /// Calls whose ids the input lacks are paired with their spans in order.
     fn model_calls(&self, agent: &Value, mut chats: Vec<&Span>) {
-        chats.retain(|chat| chat.error.is_none());
+        let may_be_uncounted = self.visible["no_response_ids"] != true;
+        chats.retain(|chat| {
+            chat.error.is_none() && (may_be_uncounted || chat.number("gen_ai.usage.input_tokens").is_some())
+        });
         let mut unnamed = chats.iter().filter(|chat| chat.text("gen_ai.response.id").is_none());
         for call in list(&agent["model_calls"]).iter().filter(|call| !call["message_id"].is_null()) {
             let id = &call["message_id"];
-            let chat = if self.is_listed("unnamed_message_ids", id) {
+            let is_missing = self.is_listed("missing_message_ids", id);
+            let has_no_ids = self.visible["no_response_ids"] == true;
+            let chat = if self.is_listed("unnamed_message_ids", id) || has_no_ids && !is_missing {
                 unnamed.next().unwrap()
-            } else if self.is_listed("missing_message_ids", id) {
+            } else if is_missing {
                 continue;
             } else {
                 only(chats.iter().filter(|chat| chat.text("gen_ai.response.id") == id.as_str()).collect())
             };
             let count = |name| call["usage"][name].as_u64().filter(|_| !self.is_listed("missing_usage", id));
             let cached = count("cache_read_input_tokens");
+            let input: Option<u64> =
+                [count("input_tokens"), count("cache_creation_input_tokens"), cached].into_iter().sum();
             let usage = json!({
-                "gen_ai.usage.input_tokens": count("input_tokens").zip(cached).map(|(fresh, cached)| fresh + cached),
+                "gen_ai.usage.input_tokens": input,
                 "gen_ai.usage.cache_read.input_tokens": cached,
                 "gen_ai.usage.output_tokens": count("output_tokens"),
             });
@@ -108,11 +123,18 @@ impl Comparison<'_> {
         if let Some(is_error) = call["is_error"].as_bool().filter(|_| is_known && agent["outcome"] != "interrupted") {
             assert_eq!(tool.outcome() == Some("error"), is_error || subagent["outcome"] == "error", "{tool:#?}");
         }
+        let (ran, due) = (self.forest.under(tool, TOOL), list(&call["inner"]));
+        assert_eq!(ran.len(), due.len(), "what {id} ran");
+        ran.iter().zip(due).for_each(|(tool, call)| self.call(agent, call, tool));
         let mut spans = self.forest.under(tool, AGENT);
         assert_eq!(spans.len(), usize::from(!subagent.is_null() || !call["resumes"].is_null()), "{tool:#?}");
         if !subagent.is_null() {
-            assert_eq!(spans[0].text("gen_ai.agent.name"), subagent["type"].as_str());
-            assert_eq!(spans[0].blocks("prompt").first().copied(), subagent["prompt"].as_str());
+            assert_eq!(spans[0].text("gen_ai.agent.name"), subagent["type"].as_str().or(Some("default")));
+            assert!(subagent["id"].is_null() || spans[0].text("tailspan.agent.id") == subagent["id"].as_str());
+            // Codex encrypts the prompt of a subagent that has a task name.
+            if subagent["task_name"].is_null() {
+                assert_eq!(spans[0].blocks("prompt").first().copied(), subagent["prompt"].as_str());
+            }
             let messages = list(&agent["tool_calls"]).iter().filter(|other| other["resumes"] == *id);
             spans.extend(messages.map(|message| self.forest.spawned_by(message["id"].as_str().unwrap())));
             self.agent(subagent, &spans, id);

@@ -119,8 +119,8 @@ impl Forest {
     }
 
     fn outline_of(&self, span: &Span) -> String {
-        let below = self.under(span, if kind(span) == AGENT { TOOL } else { AGENT });
-        let children: Vec<String> = below.into_iter().map(|child| self.outline_of(child)).collect();
+        let below = [AGENT, TOOL].into_iter().flat_map(|kind| self.under(span, kind));
+        let children: Vec<String> = below.map(|child| self.outline_of(child)).collect();
         let (name, mark) = (span.name.split_once(' ').unwrap().1, if is_inferred(span) { "?" } else { "" });
         let children = if children.is_empty() { String::new() } else { format!("[{}]", children.join(" ")) };
         format!("{name}{mark}:{}{children}", span.outcome().unwrap())
@@ -146,12 +146,15 @@ impl Forest {
 
 fn rules(span: &Span, parent: Option<&Span>) -> [(&'static str, bool); 10] {
     let (own, during) = (kind(span), |time: u64| (span.start..=span.end).contains(&time));
-    let due_parent = if own == AGENT { TOOL } else { AGENT };
+    // What a script ran stands under that script's call.
+    let may_hold = |parent: &Span| {
+        if kind(parent) == TOOL { matches!(own, AGENT | TOOL) } else { kind(parent) == AGENT && own != AGENT }
+    };
     let has_outcome = matches!(own, AGENT | TOOL);
     let mut values = span.attributes.values().chain(span.events.iter().flat_map(|event| event.attributes.values()));
     let error_types = "api_error max_turns max_budget invalid_output tool_error permission_denied incomplete _OTHER";
     [
-        ("its parent is of the right kind", parent.map_or(span.is_root() && own == AGENT, |it| kind(it) == due_parent)),
+        ("its parent is of the right kind", parent.map_or(span.is_root() && own == AGENT, may_hold)),
         ("it ends after it starts", span.start <= span.end),
         ("its parent covers it", parent.is_none_or(|it| it.start <= span.start && span.end <= it.end)),
         ("it covers its events", span.events.iter().all(|event| during(event.time))),

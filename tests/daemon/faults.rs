@@ -3,6 +3,7 @@
 //! `FAULT_KILLS` and `FAULT_SEED` set its length and its choices. Where a kill lands is up to the scheduler.
 
 use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -14,15 +15,6 @@ use crate::support::receiver::Answer;
 use crate::support::{fixture, recordings};
 
 const WRITERS: usize = 4;
-/// The recordings of other agents than Claude Code whose logs are written too.
-const OTHER_AGENTS: &[&str] = &[
-    "copilot/continued",
-    "copilot/nested",
-    "gemini/resume",
-    "gemini/subagent-api-error",
-    "qwen/continued",
-    "qwen/nested",
-];
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
@@ -32,9 +24,13 @@ fn setting(name: &str, default: u64) -> u64 {
 fn no_span_is_lost_or_changed() {
     let (kills, seed) = (setting("FAULT_KILLS", 30), setting("FAULT_SEED", 1));
     let rig = Rig::new();
-    let codex = ["showcase", "followup", "v0.116.0-fork"].map(|name| format!("../agents/recordings/codex/{name}"));
-    let names = [recordings(), codex.into()].concat();
-    let mut storm = Storm { rig: &rig, random: Rng::with_seed(seed), names, copies: 0, rotations: 0 };
+    let agents = fs::read_dir(fixture("agents/recordings")).unwrap().map(|agent| agent.unwrap().path());
+    let mut others: Vec<PathBuf> =
+        agents.flat_map(|it| fs::read_dir(it).unwrap()).map(|it| it.unwrap().path()).collect();
+    others.sort();
+    let claude = recordings().iter().map(|name| fixture(&format!("recordings/{name}"))).collect();
+    let mut storm =
+        Storm { rig: &rig, random: Rng::with_seed(seed), recordings: [claude, others], copies: 0, rotations: 0 };
     let (mut writers, mut finished) = (Vec::new(), Vec::new());
     let watch = |flags: &[&str]| {
         let mut command = rig.command("watch", &["logs", "--timeout", "500ms"]);
@@ -65,14 +61,15 @@ fn no_span_is_lost_or_changed() {
 struct Storm<'a> {
     rig: &'a Rig,
     random: Rng,
-    names: Vec<String>,
+    /// Claude Code's, and the other agents'.
+    recordings: [Vec<PathBuf>; 2],
     copies: u64,
     rotations: u64,
 }
 
 struct Writer {
     replay: Replay,
-    /// A stream's file, which is rotated. Claude Code's transcripts never are.
+    /// A stream's file, which is rotated. An agent's own logs never are.
     log: Option<String>,
     parts: u32,
     at_line_end: bool,
@@ -93,16 +90,17 @@ impl Storm<'_> {
 
     fn writer(&mut self) -> Writer {
         self.copies += 1;
-        let name = self.random.choice(&self.names).unwrap();
+        let recordings = self.random.choice(&self.recordings).unwrap();
+        let recording = self.random.choice(recordings).unwrap();
         let log = self.random.bool().then(|| format!("streams/{}.jsonl", self.copies));
         let replay = match &log {
-            Some(log) => Replay::of_stream(self.rig, name, self.copies, log),
-            None if self.random.u8(..3) == 0 => {
-                let logs =
-                    fixture(&format!("agents/recordings/{}/transcripts", self.random.choice(OTHER_AGENTS).unwrap()));
-                Replay::of_folder(self.rig, &logs, self.copies, self.random.choice(ORDERS).unwrap())
-            }
-            None => Replay::of_transcripts(self.rig, name, self.copies, self.random.choice(ORDERS).unwrap()),
+            Some(log) => Replay::of_file(self.rig, &recording.join("stream.jsonl"), self.copies, log),
+            None => Replay::of_folder(
+                self.rig,
+                &recording.join("transcripts"),
+                self.copies,
+                self.random.choice(ORDERS).unwrap(),
+            ),
         };
         Writer { replay, log, parts: 0, at_line_end: true }
     }

@@ -5,13 +5,14 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use rusqlite::Connection;
 use serde_json::Value;
 use walkdir::WalkDir;
 
 use crate::rig::{Rig, assert_same_spans, conversation};
 use crate::support::spans::Span;
 use crate::support::template::Template;
-use crate::support::{export, stream, transcripts};
+use crate::support::{export, transcripts};
 
 /// Five seconds of silence rightly end a run, or the wait for a subagent's file. A replay that a busy machine has
 /// held up for nearly that long says nothing about the daemon.
@@ -30,31 +31,28 @@ pub enum Order {
 pub const ORDERS: [Order; 4] = [Order::AsRecorded, Order::SubagentsFirst, Order::SubagentsLate, Order::MetaFilesLate];
 
 pub struct Replay {
-    /// Every id in it ends in this.
-    suffix: String,
-    /// Paths below `logs`, and what is appended to them.
+    /// Its file or folder below `logs`.
+    place: String,
+    /// Paths below `logs`, and what is appended to them. For a database, that is a statement.
     writes: VecDeque<(String, Vec<u8>)>,
+    /// It stays open while it is written, so its rows are only in its WAL.
+    database: Option<Connection>,
     bytes: usize,
     began: Option<Instant>,
     took: Duration,
 }
 
 impl Replay {
-    fn new(rig: &Rig, copy: u64, writes: Vec<(String, Vec<u8>)>) -> Self {
-        for (path, bytes) in &writes {
-            rig.scratch.append(&format!("whole/{path}"), bytes);
-        }
+    fn new(rig: &Rig, place: String, writes: Vec<(String, Vec<u8>)>) -> Self {
         let bytes = writes.iter().map(|(_, bytes)| bytes.len()).sum();
-        Self { suffix: format!("{copy:06x}"), writes: writes.into(), bytes, began: None, took: Duration::ZERO }
-    }
-
-    pub fn of_stream(rig: &Rig, recording: &str, copy: u64, path: &str) -> Self {
-        Self::of_file(rig, &stream(recording), copy, path)
+        let mut whole = None;
+        writes.iter().for_each(|(path, bytes)| append(rig, &format!("whole/{path}"), bytes, &mut whole));
+        Self { place, writes: writes.into(), database: None, bytes, began: None, took: Duration::ZERO }
     }
 
     pub fn of_file(rig: &Rig, file: &Path, copy: u64, path: &str) -> Self {
         let bytes = Template::new(&fs::read(file).unwrap()).copy(copy);
-        Self::new(rig, copy, lines(&bytes).map(|line| (path.to_owned(), line.to_vec())).collect())
+        Self::new(rig, path.into(), lines(&bytes).map(|line| (path.to_owned(), line.to_vec())).collect())
     }
 
     pub fn of_transcripts(rig: &Rig, recording: &str, copy: u64, order: Order) -> Self {
@@ -64,6 +62,20 @@ impl Replay {
     /// The logs of any agent.
     pub fn of_folder(rig: &Rig, folder: &Path, copy: u64, order: Order) -> Self {
         let rename = |bytes: &[u8]| Template::new(bytes).copy(copy);
+        if let Ok(dump) = fs::read(folder.join("opencode.sql")) {
+            let dump = String::from_utf8(rename(&dump)).unwrap();
+            let statements = dump.split_inclusive(";\n").filter(|it| !it.ends_with("BEGIN;\n") && *it != "COMMIT;\n");
+            let (rows, schema): (Vec<&str>, Vec<&str>) = statements.partition(|it| it.starts_with("INSERT"));
+            let rows = rows
+                .into_iter()
+                .filter(|row| row.starts_with("INSERT INTO session") || row.starts_with("INSERT INTO event"));
+            let writes = [schema.concat()].into_iter().chain(rows.map(String::from));
+            return Self::new(
+                rig,
+                copy.to_string(),
+                writes.map(|sql| (format!("{copy}/opencode.db"), sql.into())).collect(),
+            );
+        }
         let mut writes = Vec::new();
         for entry in WalkDir::new(folder).sort_by_file_name().into_iter().map(Result::unwrap) {
             if entry.path().extension().is_none_or(|extension| extension != "jsonl") {
@@ -74,8 +86,10 @@ impl Replay {
                 format!("{copy}/{}", String::from_utf8(inside).unwrap())
             };
             let bytes = rename(&fs::read(entry.path()).unwrap());
+            let header = json(lines(&bytes).next().unwrap_or_default());
             let is_subagent = entry.file_name().to_str().unwrap().starts_with("agent-")
-                || lines(&bytes).next().is_some_and(|header| json(header)["kind"] == "subagent");
+                || header["kind"] == "subagent"
+                || !header["payload"]["source"]["subagent"].is_null();
             let shift = match order {
                 Order::SubagentsFirst if is_subagent => -3_600_000,
                 Order::SubagentsLate if is_subagent => 1_500,
@@ -98,7 +112,7 @@ impl Replay {
             }
         }
         writes.sort_by_key(|(time, ..)| *time);
-        Self::new(rig, copy, writes.into_iter().map(|(_, path, bytes)| (path, bytes)).collect())
+        Self::new(rig, copy.to_string(), writes.into_iter().map(|(_, path, bytes)| (path, bytes)).collect())
     }
 
     pub fn was_held_up(&self) -> bool {
@@ -125,17 +139,35 @@ impl Replay {
         let began = *self.began.get_or_insert_with(Instant::now);
         let mut at_line_end = true;
         while let Some((path, bytes)) = self.writes.front_mut().filter(|_| budget > 0) {
-            let piece: Vec<u8> = bytes.drain(..budget.min(bytes.len())).collect();
-            rig.scratch.append(&format!("logs/{path}"), &piece);
-            budget -= piece.len();
+            let length = if path.ends_with(".db") { bytes.len() } else { budget.min(bytes.len()) };
+            append(rig, &format!("logs/{path}"), bytes.drain(..length).as_slice(), &mut self.database);
+            budget = budget.saturating_sub(length);
             at_line_end = bytes.is_empty();
             if at_line_end {
                 self.writes.pop_front();
             }
         }
+        self.database.take_if(|_| self.writes.is_empty());
         self.took = began.elapsed();
         at_line_end
     }
+}
+
+fn append(rig: &Rig, name: &str, bytes: &[u8], database: &mut Option<Connection>) {
+    if name.ends_with(".db") {
+        let database = database.get_or_insert_with(|| open_database(&rig.scratch.path(name)));
+        database.execute_batch(str::from_utf8(bytes).unwrap()).unwrap();
+    } else {
+        rig.scratch.append(name, bytes);
+    }
+}
+
+/// As OpenCode opens its own, but with no wait for the disk.
+pub fn open_database(path: &Path) -> Connection {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let database = Connection::open(path).unwrap();
+    let settings = "PRAGMA foreign_keys = OFF; PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL";
+    database.execute_batch(settings).map(|()| database).unwrap()
 }
 
 fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -157,10 +189,11 @@ fn millis(line: &[u8]) -> Option<i64> {
 /// Compares what was received with a plain `export` of the whole files, and says how much that was.
 #[track_caller]
 pub fn assert_same_as_export(rig: &Rig, replays: &[Replay]) -> String {
-    let held_up = replays.iter().filter(|replay| replay.was_held_up());
-    let held_up: BTreeSet<&str> = held_up.map(|replay| &*replay.suffix).collect();
+    let held_up: Vec<&Replay> = replays.iter().filter(|replay| replay.was_held_up()).collect();
+    let late = held_up.iter().flat_map(|replay| export(&rig.scratch.path("whole").join(&replay.place), &[]));
+    let late: BTreeSet<String> = late.map(|span| conversation(&span).to_owned()).collect();
     let on_time = |mut spans: Vec<Span>| {
-        spans.retain(|span| held_up.iter().all(|suffix| !conversation(span).ends_with(suffix)));
+        spans.retain(|span| !late.contains(conversation(span)));
         spans
     };
     let (received, expected) = (on_time(rig.receiver.spans()), on_time(export(&rig.scratch.path("whole"), &[])));

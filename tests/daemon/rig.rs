@@ -44,6 +44,14 @@ impl Rig {
         Daemon::start(shell.env_clear().current_dir(self.scratch.path("")).stdin(Stdio::null()))
     }
 
+    /// Reads what is left, ends what is open, and gives all that has been received.
+    #[allow(dead_code, reason = "another test crate uses it")]
+    #[track_caller]
+    pub fn finish(&self, path: &str) -> Vec<Span> {
+        self.watch(&[path, "--close-on-exit", "--shutdown-timeout", "1m"]).stop();
+        self.receiver.spans()
+    }
+
     pub fn answer(&self, status: u16) {
         self.receiver.behave(move |_| Answer::status(status));
     }

@@ -8,7 +8,7 @@ pub struct Template(Vec<Vec<u8>>);
 impl Template {
     pub fn new(bytes: &[u8]) -> Self {
         let id = Regex::new(
-            r"(?-u)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?:toolu|msg)_[0-9A-Za-z]{18,}|\ba[0-9a-f]{16}\b",
+            r"(?-u)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?:toolu|msg|ses|prt|evt)_[0-9A-Za-z]{18,}|\ba[0-9a-f]{16}\b",
         )
         .unwrap();
         let (mut pieces, mut from) = (Vec::new(), 0);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Body, Entry};
-use super::{Fragments, MAIN_AGENT, SUBAGENT, describe_command, say};
+use super::{Fragments, MAIN_AGENT, SUBAGENT, describe_command};
 use crate::agents::lenient::{Str, decode};
 use crate::agents::{Emitter, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name};
@@ -263,7 +263,7 @@ impl Run {
         self.end_text(time, out);
         // Thinking has no time of its own, and is over by the first text.
         out.emit(Event::At(self.texts.first().map_or(time, |(time, _)| *time)));
-        say(agent, Voice::Thinking, body.thinking.text(), out);
+        out.say(agent, Voice::Thinking, body.thinking.text(), None);
         self.say_texts(time, out);
         out.emit(Event::ModelCallEnded { agent, ending });
     }
@@ -363,7 +363,7 @@ impl Run {
         let (node, inferred) = (request.node, request.inferred);
         request.say_prompt(time, out);
         let answer: Str = decode(body.result);
-        say(node, Voice::Text, answer.text(), out);
+        out.say(node, Voice::Text, answer.text(), None);
         out.finish(node, ending);
         out.events.extend(inferred.map(|node| Event::Ended { node }));
         true

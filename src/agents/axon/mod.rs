@@ -13,7 +13,7 @@ use super::fragments::Fragments;
 use super::{Agent, Context, Emitter, Extent, Format, Line, Marks, Reader, Step, Timeout};
 use crate::model::attribute::Attribute;
 use crate::model::content::{Kind, Policy};
-use crate::model::event::{Event, NodeId, Voice};
+use crate::model::event::NodeId;
 use crate::model::time::Time;
 
 const MAIN_AGENT: &str = "axon";
@@ -106,17 +106,6 @@ impl Reader for LogReader {
 
     fn seal(&mut self, policy: &Policy) {
         Self::seal(self, policy);
-    }
-}
-
-fn say(agent: NodeId, voice: Voice, words: &str, out: &mut Emitter) {
-    let kind = match voice {
-        Voice::Prompt => Kind::Prompts,
-        Voice::Thinking | Voice::WithheldThinking => Kind::Thinking,
-        Voice::Text => Kind::Text,
-    };
-    if !words.trim().is_empty() {
-        out.emit(Event::ContentBlock { agent, voice, content: out.policy.text(kind, words), response: None });
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Billing, Body, Entry};
-use super::{Fragments, MAIN_AGENT, SUBAGENT, describe_command, kinds, say};
+use super::{Fragments, MAIN_AGENT, SUBAGENT, describe_command, kinds};
 use crate::agents::lenient::{Fields, Object, decode};
 use crate::agents::{Emitter, Step, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name};
@@ -185,7 +185,7 @@ impl ThreadReader {
         match kind {
             // A subagent's prompt is in its `subagent:start` too.
             "user:message" if std::mem::take(&mut agent.prompted) => {}
-            "user:message" => say(node, Voice::Prompt, body.content.text(), out),
+            "user:message" => out.say(node, Voice::Prompt, body.content.text(), None),
             "axon:agent:thinking" | "axon:agent:thinking:delta" => agent.block(node, Voice::Thinking, entry, body, out),
             "axon:agent:message" | "axon:agent:message:delta" => agent.block(node, Voice::Text, entry, body, out),
             "axon:agent:error" => {
@@ -291,7 +291,7 @@ impl ThreadReader {
         let Some(agent) = self.agents.get_mut(&node) else { return false };
         if kind == "subagent:start" {
             agent.prompted = body.prompt.get().is_some();
-            say(node, Voice::Prompt, body.prompt.text(), out);
+            out.say(node, Voice::Prompt, body.prompt.text(), None);
             if body.mode.text() == "stream" {
                 out.emit(Event::AllCallsVisible { agent: node });
             }
@@ -348,14 +348,14 @@ impl Agent {
         let fragments = if voice == Voice::Thinking { &mut self.thinking } else { &mut self.text };
         if !entry.kind.text().ends_with(":delta") {
             *fragments = Fragments::default();
-            return say(node, voice, body.content.text(), out);
+            return out.say(node, voice, body.content.text(), None);
         }
         fragments.push(body.content.text());
     }
 
     fn flush(&mut self, node: NodeId, out: &mut Emitter) {
-        say(node, Voice::Thinking, &self.thinking.take(), out);
-        say(node, Voice::Text, &self.text.take(), out);
+        out.say(node, Voice::Thinking, &self.thinking.take(), None);
+        out.say(node, Voice::Text, &self.text.take(), None);
     }
 
     /// The agent speaks again, so its commands are over. One that has not reported may still report an error.

@@ -5,13 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::item::{Item, entries};
+use super::item::Item;
 use super::line::{Payload, text_of};
 use super::output;
-use super::rollout::{At, RolloutReader};
+use super::rollout::{Approvals, At, RolloutReader};
 use super::turns::Turn;
 use crate::agents::{Emitter, Marks, Step};
-use crate::model::attribute::{Attribute, Name, name};
+use crate::model::attribute::{Name, name};
 use crate::model::content::Kind;
 use crate::model::event::{Ending, ErrorType, Event, NodeId};
 use crate::model::time::Time;
@@ -37,8 +37,12 @@ pub struct Call {
 
 impl Call {
     pub fn delegates(&self) -> bool {
-        matches!(&*self.tool, "spawn_agent" | "followup_task" | "assign_task" | "send_input")
+        delegates(&self.tool)
     }
+}
+
+fn delegates(tool: &str) -> bool {
+    matches!(tool, "spawn_agent" | "followup_task" | "assign_task" | "send_input")
 }
 
 /// An `exec` call. What it ran is written as items that do not name it, and a command only when it has ended.
@@ -91,13 +95,14 @@ impl RolloutReader {
     /// `has_items` says that this version writes what a script ran.
     pub(super) fn call(&mut self, at: At, payload: &Payload, has_items: bool, out: &mut Emitter) -> Step {
         let (tool, node) = (tool_name(payload), self.last_node.advance());
+        let approvals = self.threads.get(at.thread).map(|thread| thread.approvals).unwrap_or_default();
         // The provider runs these in the course of its reply.
         let is_hosted = payload.call_id.get().is_none();
         let Some((turn, agent)) = self.replying(at, !is_hosted, out) else { return Step::Ignored };
         let id = payload.call_id.name().or(payload.id.name());
         out.emit(Event::CallStarted { call: node, agent, tool: tool.clone(), id: id.clone() });
         let arguments = arguments_of(payload);
-        output::describe_arguments(node, &arguments, out);
+        out.describe_input(node, &arguments, delegates(&tool) || &*tool == "send_message", output::gist);
         let Some(id) = id.filter(|_| !is_hosted) else {
             let failed = payload.status.text() == "failed";
             out.finish(node, if failed { Ending::Error(ErrorType::Tool, None) } else { Ending::Ok });
@@ -108,10 +113,15 @@ impl RolloutReader {
             turn.scripts.push(Script { node, started: at.time, commands, ..Script::default() });
             turn.end_finished_scripts(out);
         }
-        let asks_person = tool.starts_with("request_") || arguments.contains("require_escalated");
+        let asks_person = tool.starts_with("request_")
+            || approvals == Approvals::OnRequest && arguments.contains("require_escalated")
+            || approvals == Approvals::Always && !tool.ends_with("_agent");
+        if approvals == Approvals::Never {
+            out.emit(Event::MayAskPerson { node, may_ask: asks_person });
+        }
         let mut call = Call { node, tool, started: at.time, asks_person, ..Call::default() };
         if call.delegates() || matches!(&*call.tool, "wait" | "close_agent") {
-            let given = Marks::parse(&arguments).unwrap_or_default();
+            let given = Marks::of(&arguments);
             let targets = ["target", "id", "cell_id"].map(|key| given.text(key));
             call.target = targets.iter().find(|target| !target.is_empty()).map(|target| name(target));
             if call.delegates() {
@@ -145,7 +155,7 @@ impl RolloutReader {
             (Ending::Interrupted, _) => Ending::Interrupted,
             (said, failure) => failure.unwrap_or(said),
         };
-        out.describe(call.node, Attribute::Result, out.policy.text(Kind::ToolOutput, &text));
+        out.describe_result(call.node, &ending, &text);
         out.settle(call.node, ending.clone());
         let cell = output::running_cell(&text).map(name);
         let mut is_script = false;
@@ -160,7 +170,7 @@ impl RolloutReader {
         }
         turn.end_finished_scripts(out);
         let is_about_agents = call.delegates() || matches!(&*call.tool, "wait_agent" | "close_agent");
-        let result = entries(is_about_agents.then(|| serde_json::from_str(&text).ok()).flatten());
+        let result = Marks::of(if is_about_agents { &text } else { "" });
         if !is_script && !self.agent_tool_result(at, &call, &result, out) {
             out.emit(Event::Ended { node: call.node });
         }
@@ -207,7 +217,7 @@ impl RolloutReader {
         out.emit(Event::CallStarted { call: node, agent: parent, tool: call.tool.clone(), id: item.id.name() });
         out.at(at.time);
         item.describe_input(node, out);
-        item.describe_result(node, out);
+        item.describe_result(node, &ending, out);
         out.settle(node, if was_killed && ending.is_failure() { Ending::Interrupted } else { ending });
         Some(Call { node, ..call })
     }

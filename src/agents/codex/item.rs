@@ -1,16 +1,14 @@
 //! What really ran: an item of a rollout or of the stream, or the `…_end` event that older rollouts have instead.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use super::line::{Raw, fields, text_of};
+use super::line::{Raw, text_of};
 use super::output;
-use crate::agents::Emitter;
-use crate::agents::lenient::{Flag, Key, Lenient, Number, Object, Str, decode, object};
-use crate::model::attribute::{Attribute, Name, name};
-use crate::model::content::Kind;
+use crate::agents::lenient::{Flag, Lenient, Number, Object, Str, decode, object};
+use crate::agents::{Emitter, Marks};
+use crate::model::attribute::{Name, name};
 use crate::model::event::{Ending, ErrorType, NodeId};
 
 object!(Item<'a> {
@@ -70,16 +68,13 @@ impl<'a> Item<'a> {
     }
 
     pub fn lasted(&self) -> Option<Duration> {
-        let duration = fields(self.duration);
+        let duration = Marks::of_value(self.duration);
         let nanos = Duration::from_nanos(duration.get("nanos").0?);
         Some(Duration::from_secs(duration.get("secs").0?).saturating_add(nanos))
     }
 
     /// Gives the item's own span its summary and its arguments.
     pub fn describe_input(&self, call: NodeId, out: &mut Emitter) {
-        if !out.policy.allows(Kind::ToolInput) {
-            return;
-        }
         let inputs = [
             ("cmd", command_line(self.command)),
             ("files", changed_files(self.changes).join(" ")),
@@ -91,18 +86,18 @@ impl<'a> Item<'a> {
         let own = own.map(|(key, value)| serde_json::json!({ *key: value }).to_string());
         let stated = self.invocation.get().unwrap_or(self).arguments.map(RawValue::get);
         if let Some(arguments) = stated.or(own.as_deref()) {
-            output::describe_arguments(call, arguments, out);
+            // Two patches to the same files differ only here.
+            self.changes.inspect(|changes| out.fingerprint(call, changes.get()));
+            out.describe_input(call, arguments, self.prompt.get().is_some(), output::gist);
         }
     }
 
-    pub fn describe_result(&self, call: NodeId, out: &mut Emitter) {
-        if out.policy.allows(Kind::ToolOutput) {
-            out.describe(call, Attribute::Result, out.policy.text(Kind::ToolOutput, &self.result_text()));
-        }
+    pub fn describe_result(&self, call: NodeId, ending: &Ending, out: &mut Emitter) {
+        out.describe_result(call, ending, &self.result_text());
     }
 
     pub fn ending(&self, out: &Emitter) -> Ending {
-        let result = fields(self.result);
+        let result = Marks::of_value(self.result);
         let failed = self.status.text() == "failed"
             || self.success.0 == Some(false)
             || self.exit_code.is_some_and(|code| code != 0.0)
@@ -118,9 +113,9 @@ impl<'a> Item<'a> {
     }
 
     fn result_text(&self) -> String {
-        let result = fields(self.result);
+        let result = Marks::of_value(self.result);
         let content = text_of(result.raw("content").or(result.object("Ok").raw("content")));
-        let stated = [content, result.text("Err").into(), fields(self.error).text("message").into()];
+        let stated = [content, result.text("Err").into(), Marks::of_value(self.error).text("message").into()];
         let texts = [self.output, self.stderr, self.stdout].into_iter().map(text_of).chain(stated);
         texts.into_iter().find(|text| !text.is_empty()).unwrap_or_default()
     }
@@ -140,10 +135,5 @@ fn changed_files(changes: Raw) -> Vec<String> {
     if let Some(list) = decode::<Vec<Object<Item>>>(changes).0 {
         return list.iter().filter_map(|change| Some(change.get()?.path.get()?.into())).collect();
     }
-    entries(changes).into_keys().map(|path| path.0.into()).collect()
-}
-
-/// The entries of an object whose keys are data.
-pub fn entries(raw: Raw<'_>) -> BTreeMap<Key<'_>, &RawValue> {
-    raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    Marks::of_value(changes).entries().map(|(path, _)| path.into()).collect()
 }

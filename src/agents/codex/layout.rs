@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::line::Line;
 use crate::agents::Placement;
 use crate::model::attribute::name;
-use crate::source::Layout;
+use crate::source::{Layout, file_name};
 
 /// The folders `YYYY/MM/DD`.
 const DATE_LEVELS: usize = 3;
@@ -16,14 +16,14 @@ impl Layout for Rollouts {
     /// A child lies under the day on which it began, which need not be its parent's.
     fn shared_folder(&self, main: &Path) -> Option<(PathBuf, usize)> {
         let folder = main.parent().filter(|_| self.may_be_child(main))?;
-        let is_number = |folder: &&Path| name_of(folder).parse::<u16>().is_ok();
+        let is_number = |folder: &&Path| file_name(folder).parse::<u16>().is_ok();
         let is_dated = folder.ancestors().take(DATE_LEVELS).filter(is_number).count() == DATE_LEVELS;
         let levels = if is_dated { DATE_LEVELS } else { 0 };
         Some((folder.ancestors().nth(levels)?.into(), levels))
     }
 
     fn may_be_child(&self, path: &Path) -> bool {
-        let name = name_of(path);
+        let name = file_name(path);
         name.starts_with("rollout-") && (name.ends_with(".jsonl") || name.ends_with(".jsonl.zst"))
     }
 }
@@ -34,8 +34,4 @@ pub fn place(line: &Line) -> Option<Placement> {
     let root = meta.session_id.name().filter(|root| *root != id);
     let parent = meta.origin().parent.map(|parent| root.unwrap_or_else(|| name(&parent)));
     Some(Placement { alias: parent.is_some().then(|| id.clone()), id, parent, ..Placement::default() })
-}
-
-fn name_of(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }

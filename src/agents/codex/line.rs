@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 use super::item::Item;
 use crate::agents::Marks;
-use crate::agents::lenient::{Count, Fields, Object, Str, decode, object};
+use crate::agents::lenient::{Count, Object, Str, decode, object};
 use crate::model::attribute::{Name, name};
 use crate::model::event::Usage;
 use crate::model::time::Time;
@@ -32,6 +32,7 @@ object!(Payload<'a> {
     cli_version: Str<'a> = "cli_version",
     model_provider: Str<'a> = "model_provider",
     model: Str<'a> = "model",
+    approval_policy: Str<'a> = "approval_policy",
     turn_id: Str<'a> = "turn_id",
     last_agent_message: Raw<'a> = "last_agent_message",
     error: Raw<'a> = "error",
@@ -86,7 +87,7 @@ pub struct Origin {
 
 impl Payload<'_> {
     pub fn origin(&self) -> Origin {
-        let source = fields(self.source);
+        let source = Marks::of_value(self.source);
         let subagent = source.object("subagent");
         let spawner = subagent.object("thread_spawn").text("parent_thread_id");
         let given = |text: &str| (!text.is_empty()).then(|| name(text));
@@ -132,11 +133,6 @@ impl Tokens {
     }
 }
 
-/// Empty unless the value is an object.
-pub fn fields(raw: Raw<'_>) -> Marks<'_> {
-    raw.and_then(|raw| Marks::parse(raw.get()).ok()).unwrap_or_default()
-}
-
 object!(Part<'a> {
     text: Str<'a> = "text",
 });
@@ -144,8 +140,8 @@ object!(Part<'a> {
 /// A string, or the texts of a list of parts.
 pub fn text_of(raw: Raw) -> String {
     if raw.is_some_and(|raw| raw.get().starts_with('[')) {
-        let parts = decode::<Vec<Object<Part>>>(raw).0.unwrap_or_default();
-        let texts = parts.iter().filter_map(|part| part.0.as_ref().map(Fields::get)?.text.get());
+        let parts = decode::<Vec<Object<Part>>>(raw);
+        let texts = parts.items().filter_map(|part| part.text.get());
         return texts.fold(String::new(), |all, text| {
             let gap = if all.is_empty() || all.ends_with('\n') { "" } else { "\n\n" };
             all + gap + text

@@ -1,19 +1,18 @@
 //! Puts each turn of a child under the call that caused it. The child never names that call: only the parent's
 //! lines do, and they may come before or after the child's.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::calls::Call;
-use super::item::{Item, entries};
+use super::item::Item;
 use super::line::{Payload, text_of};
 use super::rollout::{At, RolloutReader};
 use super::{DEFAULT_ROLE, output};
-use crate::agents::lenient::Key;
-use crate::agents::{Advice, Emitter, Step, Urgency};
+use crate::agents::{Advice, Emitter, Marks, Step, Urgency};
 use crate::model::attribute::{Attribute, Name, name};
 use crate::model::content::{Kind, Text};
 use crate::model::event::{Ending, ErrorType, Event, NodeId};
@@ -141,33 +140,25 @@ impl RolloutReader {
     }
 
     /// Reads the output of one of the older agent tools. Gives whether the call now waits for a child's turn.
-    pub(super) fn agent_tool_result(
-        &mut self,
-        at: At,
-        call: &Call,
-        result: &BTreeMap<Key, &RawValue>,
-        out: &mut Emitter,
-    ) -> bool {
-        let field = |key: &'static str| result.get(&Key(key.into())).copied();
-        for (child, status) in entries(field("status").filter(|_| &*call.tool == "wait_agent")) {
-            self.note_status(&name(&child.0), at.time, Some(status), out);
+    pub(super) fn agent_tool_result(&mut self, at: At, call: &Call, result: &Marks, out: &mut Emitter) -> bool {
+        for (child, status) in result.object("status").entries().filter(|_| &*call.tool == "wait_agent") {
+            self.note_status(&name(&child), at.time, status, out);
         }
         if let Some(child) = call.target.as_ref().filter(|_| &*call.tool == "close_agent") {
-            self.note_status(child, at.time, field("previous_status").or(field("status")), out);
+            self.note_status(child, at.time, result.raw("previous_status").or(result.raw("status")), out);
             self.note_ending(child, at.time, Ending::Interrupted, None);
         }
-        let spawned = field("agent_id").map(|id| name(&text_of(Some(id))));
-        let child = spawned.or(call.target.clone().filter(|_| field("submission_id").is_some()));
+        let spawned = result.get::<Cow<str>>("agent_id").name();
+        let child = spawned.or(call.target.clone().filter(|_| result.has("submission_id")));
         child.map(|child| self.link(at, call, child, out)).is_some()
     }
 
     /// The message by which the older agent tools tell a parent that a child has ended.
     pub(super) fn notification(&mut self, at: At, text: &str, out: &mut Emitter) -> Step {
         let json = text.strip_prefix("<subagent_notification>").and_then(|rest| rest.rsplit_once("</"));
-        let said = entries(json.and_then(|(json, _)| serde_json::from_str(json).ok()));
-        let field = |key: &'static str| said.get(&Key(key.into())).copied();
-        let Some(child) = field("agent_id").or(field("agent_path")) else { return Step::Ignored };
-        self.note_status(&name(&text_of(Some(child))), at.time, field("status"), out);
+        let said = Marks::of(json.unwrap_or_default().0);
+        let Some(child) = said.raw("agent_id").or(said.raw("agent_path")) else { return Step::Ignored };
+        self.note_status(&name(&text_of(Some(child))), at.time, said.raw("status"), out);
         Step::Used
     }
 

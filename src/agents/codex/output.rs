@@ -1,10 +1,9 @@
 //! Reads meaning into Codex's texts. A tool's output has no error flag, so only its wording tells how the call ended.
 
-use super::item::{command_line, entries};
-use super::line::{Raw, fields, text_of};
-use crate::agents::lenient::Key;
+use super::item::command_line;
+use super::line::{Raw, text_of};
 use crate::agents::{Emitter, Marks};
-use crate::model::attribute::{Attribute, name};
+use crate::model::attribute::name;
 use crate::model::content::Kind;
 use crate::model::event::{Ending, ErrorType, Event, NodeId};
 
@@ -74,41 +73,31 @@ pub fn readable(message: &str) -> &str {
     if message.starts_with("gAAAA") { "" } else { message }
 }
 
-/// Gives a call its summary and its arguments, from valid JSON.
-pub fn describe_arguments(call: NodeId, arguments: &str, out: &mut Emitter) {
-    if !out.policy.allows(Kind::ToolInput) {
-        return;
-    }
-    let given = entries(serde_json::from_str(arguments).ok());
-    let keys = ["cmd", "command", "files", "query", "url", "path", "task_name", "target", "message", "input"];
-    let texts = keys.iter().map(|key| command_line(given.get(&Key((*key).into())).copied()));
-    let gist = texts.into_iter().find(|text| !readable(text).is_empty()).map(|text| gist_of(&text).to_owned());
-    out.describe(call, Attribute::Summary, gist.and_then(|gist| out.policy.summary(Kind::ToolInput, &gist)));
-    out.describe(call, Attribute::Arguments, out.policy.arguments(arguments));
-}
-
 /// A patch goes by its first file, and a script by its first call.
-fn gist_of(input: &str) -> &str {
-    if input.starts_with("*** Begin Patch") {
-        return input.split_once(" File: ").and_then(|(_, rest)| rest.lines().next()).unwrap_or(input);
-    }
-    input.split_once("await tools.").map_or(input, |(_, call)| call)
+pub fn gist(arguments: &Marks) -> String {
+    let keys = ["cmd", "command", "files", "query", "url", "path", "task_name", "target", "message", "input"];
+    let mut texts = keys.into_iter().map(|key| command_line(arguments.raw(key)));
+    let input = texts.find(|text| !readable(text).is_empty()).unwrap_or_default();
+    let gist = match input.strip_prefix("*** Begin Patch") {
+        Some(patch) => patch.split_once(" File: ").and_then(|(_, rest)| rest.lines().next()),
+        None => input.split_once("await tools.").map(|(_, call)| call),
+    };
+    gist.unwrap_or(&input).into()
 }
 
 /// Says why an agent's model call failed. `error` has a `message`, which may be the API's own JSON.
 pub fn failure(agent: NodeId, error: &str, out: &mut Emitter) -> Ending {
-    let error = Marks::parse(error).unwrap_or_default();
+    let error = Marks::of(error);
     let message = error.text("message");
-    let body = Marks::parse(&message).unwrap_or_default();
+    let body = Marks::of(&message);
     let stated = body.object("error");
     // The cause is a word, or an object under that word.
-    let details = entries(error.raw("codex_error_info")).pop_first();
-    let status = details.as_ref().and_then(|(_, details)| fields(Some(details)).get::<u64>("http_status_code").0);
-    let word = details.map_or_else(|| error.text("codex_error_info"), |(word, _)| word.0);
+    let details = error.object("codex_error_info").entries().next();
+    let status = details.as_ref().and_then(|(_, details)| Marks::of_value(*details).get::<u64>("http_status_code").0);
+    let word = details.map_or_else(|| error.text("codex_error_info"), |(word, _)| word);
     let reasons = [word, stated.text("code"), stated.text("type")];
     let reason = reasons.iter().find(|reason| !matches!(&***reason, "" | "other"));
-    out.describe(agent, Attribute::ErrorReason, reason.map(|reason| name(reason)));
-    out.describe(agent, Attribute::HttpStatus, status.or(body.get("status").0));
+    out.describe_failure(agent, reason.map(|reason| name(reason)), status.or(body.get("status").0));
     let cause = Some(stated.text("message")).filter(|cause| !cause.is_empty());
     out.error(ErrorType::Api, cause.as_deref().unwrap_or(&message))
 }
@@ -134,8 +123,8 @@ pub fn no_reply(out: &Emitter) -> Ending {
 
 /// A child's status in a rollout is a word, or an object with the message under that word.
 pub fn status_of(status: Raw) -> (String, String) {
-    match entries(status).pop_first() {
-        Some((word, message)) => (word.0.into(), text_of(Some(message))),
+    match Marks::of_value(status).entries().next() {
+        Some((word, message)) => (word.into(), text_of(message)),
         None => (text_of(status), String::new()),
     }
 }

@@ -62,9 +62,7 @@ impl RolloutReader {
     pub(super) fn reasoning(&mut self, at: At, payload: &Payload, out: &mut Emitter) -> Step {
         let Some((_, agent)) = self.replying(at, false, out) else { return Step::Ignored };
         let text = [payload.summary, payload.content].into_iter().map(text_of).find(|text| !text.is_empty());
-        let voice = if text.is_some() { Voice::Thinking } else { Voice::WithheldThinking };
-        let content = text.and_then(|text| out.policy.text(Kind::Thinking, &text));
-        out.emit(Event::ContentBlock { agent, voice, content, response: None });
+        out.think(agent, &text.unwrap_or_default());
         Step::Used
     }
 
@@ -80,11 +78,7 @@ impl RolloutReader {
         let Some((turn, agent)) = self.replying(at, false, out) else { return Step::Ignored };
         turn.has_answered = payload.phase.text() == "final_answer";
         turn.reply.get_or_insert_default().has_text = true;
-        let text = text_of(payload.content);
-        if !text.is_empty() {
-            let content = out.policy.text(Kind::Text, &text);
-            out.emit(Event::ContentBlock { agent, voice: Voice::Text, content, response: None });
-        }
+        out.say(agent, Voice::Text, &text_of(payload.content), None);
         Step::Used
     }
 

@@ -2,16 +2,18 @@
 //! a child is a subagent.
 
 use std::path::Path;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::calls::Call;
 use super::item::Item;
-use super::line::{Line, Payload, fields, text_of};
+use super::line::{Line, Payload, text_of};
 use super::links::Link;
 use super::turns::{Run, Turn};
 use super::{DEFAULT_ROLE, layout};
 use crate::agents::lenient::Fields;
+use crate::agents::reader::LOG_IDLE_TIMEOUT;
 use crate::agents::{Context, Emitter, Extent, Line as _, Marks, Placement, Reader, Step, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name, name};
 use crate::model::event::{NodeId, Tokens};
@@ -83,6 +85,7 @@ pub struct Thread {
     pub has_no_call: bool,
     pub model: Option<Name>,
     pub provider: Option<Name>,
+    pub approvals: Approvals,
     /// For the root span of a run.
     pub about: Attributes,
     pub created: Time,
@@ -99,6 +102,15 @@ pub struct Thread {
     pub total: Option<Tokens>,
 }
 
+/// When a call waits for a person's approval. No line says that one does.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Approvals {
+    Never,
+    #[default]
+    OnRequest,
+    Always,
+}
+
 /// The line at hand.
 #[derive(Clone, Copy)]
 pub struct At<'a> {
@@ -110,6 +122,7 @@ pub struct At<'a> {
 impl Reader for RolloutReader {
     const FORMAT: &str = "codex-log";
     const EXTENT: Extent = Extent::AnyFolder;
+    const IDLE_TIMEOUT: Duration = LOG_IDLE_TIMEOUT;
 
     type Line<'a> = Line<'a>;
 
@@ -162,12 +175,10 @@ impl Reader for RolloutReader {
             ("response_item", _) if kind.ends_with("_call") => self.call(at, payload, line.ordinal.is_some(), out),
             ("response_item", _) if kind.ends_with("_output") => self.output(at, payload, out),
             _ if USELESS.contains(&kind) => Step::Ignored,
-            ("event_msg", _) => {
-                match Marks::parse(context.json).unwrap_or_default().get::<Fields<Item>>("payload").get() {
-                    Some(event) => self.item(at, event, None, out),
-                    None => Step::Ignored,
-                }
-            }
+            ("event_msg", _) => match Marks::of(context.json).get::<Fields<Item>>("payload").get() {
+                Some(event) => self.item(at, event, None, out),
+                None => Step::Ignored,
+            },
             _ => Step::Unknown(name(kind)),
         }
     }
@@ -211,7 +222,7 @@ impl RolloutReader {
         let is_main = |parent: &Name| self.threads.get("").is_some_and(|main| main.id == *parent);
         let minor: Option<u32> =
             version.as_deref().and_then(|version| version.strip_prefix("0.")?.split('.').next()?.parse().ok());
-        let branch = out.policy.place(&fields(meta.git).text("branch"));
+        let branch = out.policy.place(&Marks::of_value(meta.git).text("branch"));
         let thread = Thread {
             parent: origin.parent.map(|parent| if is_main(&parent) { Name::default() } else { parent }),
             has_no_call: origin.purpose.is_some(),
@@ -231,6 +242,11 @@ impl RolloutReader {
     fn turn_context(&mut self, at: At, payload: &Payload) -> Step {
         let Some(thread) = self.threads.get_mut(at.thread) else { return Step::Ignored };
         thread.model = payload.model.name().or(thread.model.take());
+        thread.approvals = match payload.approval_policy.text() {
+            "never" => Approvals::Never,
+            "untrusted" => Approvals::Always,
+            _ => Approvals::OnRequest,
+        };
         Step::Used
     }
 

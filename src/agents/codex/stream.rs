@@ -1,9 +1,10 @@
 //! Reads `codex exec --json`. It has no times, prompts or model calls, and of a subagent little more than its id.
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::item::{Item, entries};
-use super::line::{Raw, Tokens, fields, text_of};
+use super::item::Item;
+use super::line::{Raw, Tokens, text_of};
 use super::{DEFAULT_ROLE, NAME, output};
 use crate::agents::lenient::{Object, Str, object};
 use crate::agents::{Advice, Context, Emitter, Extent, Marks, Reader, Step, Timeout};
@@ -44,6 +45,8 @@ impl crate::agents::Line for Line<'_> {
 pub struct StreamReader {
     last_node: NodeId,
     run: Option<NodeId>,
+    /// A turn has started, and none of its lines has come yet.
+    is_announced: bool,
     /// By item id.
     calls: Table<Name, NodeId>,
     /// The children that are at work, by thread id.
@@ -73,16 +76,22 @@ impl Reader for StreamReader {
         serde_json::from_str(json)
     }
 
-    fn handle_line(&mut self, line: &Line, _: &Context, out: &mut Emitter) -> Step {
+    fn handle_line(&mut self, line: &Line, context: &Context, out: &mut Emitter) -> Step {
+        if self.is_announced && !matches!(line.kind.text(), "thread.started" | "turn.started") {
+            // A resumed thread's output opens just like its first, so only this line can tell their traces apart.
+            let seed = format!("{}\0{}\0{}", context.conversation, self.last_node.0, xxh3_64(context.json.as_bytes()));
+            self.start_run(Some(seed.into()), out);
+        }
         match (line.kind.text(), line.item.get()) {
             ("thread.started", _) => self.end_run(None, out),
             ("turn.started", _) => {
                 self.end_run(Some(Ending::Interrupted), out);
-                self.run(false, out);
+                self.is_announced = true;
+                out.emit(Event::RunAnnounced);
             }
             ("turn.completed", _) => self.turn_completed(line.usage.get().map(Tokens::sum), out),
             ("turn.failed", _) => {
-                let ending = output::failure(self.run(true, out), line.error.map_or("", |error| error.get()), out);
+                let ending = output::failure(self.run(out), line.error.map_or("", |error| error.get()), out);
                 self.end_run(Some(ending), out);
             }
             ("error", _) => {
@@ -107,7 +116,7 @@ impl Reader for StreamReader {
     }
 
     fn poll_timeout(&self) -> Option<Timeout> {
-        self.run.map(|_| Timeout::Final)
+        (self.run.is_some() || self.is_announced).then_some(Timeout::Final)
     }
 
     fn handle_timeout(&mut self, timeout: Timeout, _: &Context, out: &mut Emitter) {
@@ -118,21 +127,20 @@ impl Reader for StreamReader {
 }
 
 impl StreamReader {
-    fn run(&mut self, mid_run: bool, out: &mut Emitter) -> NodeId {
-        *self.run.get_or_insert_with(|| {
-            let agent = self.last_node.advance();
-            out.emit(Event::RunStarted { agent, name: NAME.into(), seed: None, mid_run });
-            agent
-        })
+    fn run(&mut self, out: &mut Emitter) -> NodeId {
+        self.run.unwrap_or_else(|| self.start_run(None, out))
+    }
+
+    fn start_run(&mut self, seed: Option<Name>, out: &mut Emitter) -> NodeId {
+        let (agent, mid_run) = (self.last_node.advance(), !std::mem::take(&mut self.is_announced));
+        out.emit(Event::RunStarted { agent, name: NAME.into(), seed, mid_run });
+        *self.run.insert(agent)
     }
 
     /// The total leaves out subagents, so it is not a run's usage if the run had any.
     fn turn_completed(&mut self, total: Option<event::Tokens>, out: &mut Emitter) {
-        let run = self.run(true, out);
-        let own = total.filter(|_| !self.missed_total && !self.has_subagents).and_then(|total| {
-            let input = total.input.checked_sub(self.total.input)?;
-            Some(event::Tokens { input, output: total.output.checked_sub(self.total.output)? })
-        });
+        let run = self.run(out);
+        let own = total.filter(|_| !self.missed_total && !self.has_subagents).and_then(|total| total.since(self.total));
         out.emit(Event::UsageReported { run, tokens: own, cost: None });
         self.end_run(Some(Ending::Ok), out);
         (self.total, self.missed_total) = (total.unwrap_or_default(), total.is_none());
@@ -140,6 +148,9 @@ impl StreamReader {
 
     /// With no `ending`, the run was cut off.
     fn end_run(&mut self, ending: Option<Ending>, out: &mut Emitter) {
+        if self.is_announced {
+            self.start_run(None, out);
+        }
         let Some(run) = self.run.take() else { return };
         while let Some((_, child)) = self.children.pop_first() {
             out.advise(USE_ROLLOUTS);
@@ -156,21 +167,21 @@ impl StreamReader {
     }
 
     fn item(&mut self, item: &Item, is_complete: bool, out: &mut Emitter) -> Step {
-        let (voice, kind) = match (item.kind.text(), item.tool()) {
+        let voice = match (item.kind.text(), item.tool()) {
             (_, Some(tool)) => return self.tool(item, tool, is_complete, out),
-            ("reasoning", _) if is_complete => (Voice::Thinking, Kind::Thinking),
-            ("agent_message" | "assistant_message", _) if is_complete => (Voice::Text, Kind::Text),
+            ("reasoning", _) if is_complete => Voice::Thinking,
+            ("agent_message" | "assistant_message", _) if is_complete => Voice::Text,
             // An `error` item is a warning.
             ("reasoning" | "agent_message" | "assistant_message" | "error", _) => return Step::Ignored,
             (kind, _) => return Step::Unknown(name(kind)),
         };
-        let (agent, content) = (self.run(true, out), out.policy.text(kind, &text_of(item.text)));
-        out.emit(Event::ContentBlock { agent, voice, content, response: None });
+        let agent = self.run(out);
+        out.say(agent, voice, &text_of(item.text), None);
         Step::Used
     }
 
     fn tool(&mut self, item: &Item, tool: Name, is_complete: bool, out: &mut Emitter) -> Step {
-        let (agent, id) = (self.run(true, out), item.id.name().unwrap_or_default());
+        let (agent, id) = (self.run(out), item.id.name().unwrap_or_default());
         // The plan is one item from its first version to the end of the turn.
         if &*tool == "update_plan" && is_complete {
             return Step::Ignored;
@@ -185,8 +196,8 @@ impl StreamReader {
             self.calls.insert(id, call);
             return Step::Used;
         }
-        item.describe_result(call, out);
         let ending = item.ending(out);
+        item.describe_result(call, &ending, out);
         let starts_turn = matches!(&*tool, "spawn_agent" | "send_input") && ending == Ending::Ok;
         out.settle(call, ending);
         match item.receiver().filter(|child| starts_turn && !self.children.contains_key(child)) {
@@ -210,12 +221,12 @@ impl StreamReader {
 
     /// Only the older agent tools state their children's outcomes.
     fn end_children(&mut self, item: &Item, tool: &str, out: &mut Emitter) {
-        for (child, state) in entries(item.agents_states) {
-            let Some(&agent) = self.children.get(&*child.0) else { continue };
-            let state = fields(Some(state));
+        for (child, state) in Marks::of_value(item.agents_states).entries() {
+            let Some(&agent) = self.children.get(&*child) else { continue };
+            let state = Marks::of_value(state);
             let ending = output::reported_ending(agent, &state.text("status"), &state.text("message"), out);
             if let Some(ending) = ending.or((tool == "close_agent").then_some(Ending::Interrupted)) {
-                self.children.remove(&*child.0);
+                self.children.remove(&*child);
                 out.finish(agent, ending);
             }
         }

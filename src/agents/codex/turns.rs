@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::calls::Script;
-use super::line::{Payload, fields};
+use super::line::Payload;
 use super::replies::Reply;
 use super::rollout::{At, RolloutReader, Thread};
 use super::{NAME, output};
@@ -164,7 +164,7 @@ impl RolloutReader {
 
     /// Some versions write a turn's error on a line of its own.
     pub(super) fn error(&mut self, at: At, out: &mut Emitter) -> Step {
-        let line = Marks::parse(at.context.json).unwrap_or_default();
+        let line = Marks::of(at.context.json);
         let error = line.raw("payload").filter(|_| self.turns.contains_key(at.thread));
         let Some(error) = error else { return Step::Ignored };
         let Some((turn, agent)) = self.working(at, false, out) else { return Step::Ignored };
@@ -173,7 +173,7 @@ impl RolloutReader {
     }
 
     pub(super) fn turn_complete(&mut self, at: At, payload: &Payload, out: &mut Emitter) -> Step {
-        if let Some(error) = payload.error.filter(|_| fields(payload.error).has("message"))
+        if let Some(error) = payload.error.filter(|_| Marks::of_value(payload.error).has("message"))
             && let Some((turn, agent)) = self.working(at, false, out)
         {
             turn.error = Some(output::failure(agent, error.get(), out));

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use crate::agents::Line;
-use crate::agents::lenient::{Count, Flag, Lenient, Object, Str, object};
+use crate::agents::lenient::{Count, Flag, List, Object, Str, object};
 use crate::model::time::Time;
 
 object! {
@@ -34,7 +34,7 @@ object! {
         phase: Str<'a> = "phase",
         chunk_index: Count = "chunkIndex",
         chunk_count: Count = "chunkCount",
-        requests: Lenient<Vec<Object<Data<'a>>>> = "toolRequests",
+        requests: List<Data<'a>> = "toolRequests",
         model: Str<'a> = "model",
         response_id: Str<'a> = "apiCallId",
         usage: Object<Data<'a>> = "usage",

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use event::Entry;
 use session::Session;
 
-use super::runs::LOG_IDLE_TIMEOUT;
+use super::reader::{LOG_IDLE_TIMEOUT, STREAM_IDLE_TIMEOUT};
 use super::{Agent, Context, DefaultFolder, Emitter, Extent, Format, Launch, Marks, Reader, Step, Timeout};
 use crate::model::table::Tables;
 use crate::source::Layout;
@@ -42,7 +42,7 @@ struct EventReader<const IS_LOG: bool>(Session);
 impl<const IS_LOG: bool> Reader for EventReader<IS_LOG> {
     const FORMAT: &str = if IS_LOG { "copilot-log" } else { "copilot-stream" };
     const EXTENT: Extent = Extent::OneFile;
-    const IDLE_TIMEOUT: Duration = if IS_LOG { LOG_IDLE_TIMEOUT } else { Duration::from_secs(30 * 60) };
+    const IDLE_TIMEOUT: Duration = if IS_LOG { LOG_IDLE_TIMEOUT } else { STREAM_IDLE_TIMEOUT };
 
     type Line<'a> = Entry<'a>;
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::event::{self, Data, Entry};
 use super::{NAME, SPAWNING_TOOL};
 use crate::agents::lenient::{Fields, decode};
-use crate::agents::runs::{Request, Runs, Task, fail_model_call, say};
+use crate::agents::runs::{Request, Runs, Task};
 use crate::agents::{Emitter, Line, Step, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name, name};
 use crate::model::content::Kind;
@@ -70,7 +70,7 @@ impl Session {
                 let agent = self.runs.deliver(id, id, data.content.text(), out);
                 let agent = agent.unwrap_or_else(|| self.speaker(line, subagent, out));
                 self.runs.work(agent, out);
-                say(agent, Voice::Prompt, data.content.text(), None, out);
+                out.say(agent, Voice::Prompt, data.content.text(), None);
             }
             ("assistant.turn_start", None) | ("assistant.message", _) => {
                 let agent = self.speaker(line, subagent, out);
@@ -240,11 +240,11 @@ impl Session {
             self.start_run(line, words.is_empty(), out)
         });
         self.runs.work(root, out);
-        say(root, Voice::Prompt, words, None, out);
+        out.say(root, Voice::Prompt, words, None);
     }
 
     fn reply(&mut self, agent: NodeId, data: &Data, out: &mut Emitter) {
-        let requests = || data.requests.iter().flatten().filter_map(|request| request.get());
+        let requests = || data.requests.items();
         let has_requests = requests().next().is_some();
         let response = data.response_id.name();
         // After a notification, the program makes up a message that fetches the subagent's answer.
@@ -260,8 +260,8 @@ impl Session {
             let call = ModelCall { key, response: response.clone(), model, usage, ..ModelCall::default() };
             out.emit(Event::AllCallsVisible { agent });
             out.emit(Event::ModelCall { agent, call });
-            say(agent, Voice::Thinking, data.reasoning.text(), response.clone(), out);
-            say(agent, Voice::Text, data.content.text(), response, out);
+            out.say(agent, Voice::Thinking, data.reasoning.text(), response.clone());
+            out.say(agent, Voice::Text, data.content.text(), response);
             self.update(agent, |turn| *turn = Turn::default());
         }
         requests().for_each(|request| self.start_call(agent, request, out));
@@ -331,11 +331,11 @@ impl Session {
     }
 
     fn fail(&mut self, agent: NodeId, data: &Data, out: &mut Emitter) {
-        let api_errors = ["query", "rate_limit", "quota", "authentication", "authorization", "context_limit"];
-        let is_api = data.status_code.is_some() || api_errors.contains(&data.code.text());
+        let api_errors = "query model_call rate_limit quota authentication authorization context_limit";
+        let is_api = data.status_code.is_some() || api_errors.split(' ').any(|code| code == data.code.text());
         let ending = out.error(if is_api { ErrorType::Api } else { ErrorType::Other }, data.message.text());
         if is_api {
-            fail_model_call(agent, ending.clone(), data.code.name(), data.status_code.0, out);
+            out.fail_model_call(agent, ending.clone(), data.code.name(), data.status_code.0);
         } else {
             out.describe(agent, Attribute::ErrorReason, data.code.name());
         }

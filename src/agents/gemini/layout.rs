@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::line::Entry;
 use crate::agents::Placement;
 use crate::model::attribute::name;
-use crate::source::Layout;
+use crate::source::{Layout, file_name};
 
 pub struct Chats;
 
@@ -20,7 +20,7 @@ impl Layout for Chats {
     /// A main file's name has only the start of the id that names its children's folder.
     fn shared_folder(&self, main: &Path) -> Option<(PathBuf, usize)> {
         let chats = main.parent().filter(|folder| folder.ends_with("chats"))?;
-        name_of(main)?.starts_with("session-").then(|| (chats.into(), 1))
+        file_name(main).starts_with("session-").then(|| (chats.into(), 1))
     }
 
     fn may_be_child(&self, path: &Path) -> bool {
@@ -31,16 +31,12 @@ impl Layout for Chats {
 pub fn place(path: &Path, header: &Entry) -> Option<Placement> {
     let id = header.session_id.name()?;
     let session = path.parent().filter(|folder| header.role.text() == "subagent" && !folder.ends_with("chats"));
-    let (parent, folder) = (session.and_then(name_of).map(name), session.and_then(Path::parent).map(Into::into));
+    let (parent, folder) = (session.map(file_name).map(name), session.and_then(Path::parent).map(Into::into));
     Some(Placement { id, parent, folder, ..Placement::default() })
 }
 
 /// The name of a main file's project. Older versions use a hash, which says nothing.
 pub fn project(main: &Path) -> Option<&str> {
     let project = main.parent().filter(|folder| folder.ends_with("chats"))?.parent()?;
-    name_of(project).filter(|name| name.len() != 64)
-}
-
-fn name_of(path: &Path) -> Option<&str> {
-    path.file_name()?.to_str()
+    Some(file_name(project)).filter(|name| name.len() != 64)
 }

@@ -5,11 +5,9 @@ use std::borrow::Cow;
 use serde_json::value::RawValue;
 
 use crate::agents::Line;
-use crate::agents::lenient::{Count, Fields, Flag, Lenient, Object, Str, decode, object};
+use crate::agents::lenient::{Count, Flag, List, Object, Str, decode, object};
 use crate::model::event::Usage;
 use crate::model::time::Time;
-
-type List<T> = Lenient<Vec<Object<T>>>;
 
 object! {
     Entry<'a> {
@@ -87,7 +85,7 @@ impl Tokens {
 
 impl<'a> Entry<'a> {
     pub fn calls(&self) -> impl Iterator<Item = &Call<'a>> {
-        items(&self.calls)
+        self.calls.items()
     }
 
     /// When the message was first written.
@@ -100,7 +98,7 @@ impl<'a> Entry<'a> {
         if self.content.is_some_and(|raw| raw.get().starts_with('"')) {
             return decode(self.content).0.into_iter().collect();
         }
-        items(&decode::<Vec<Object<Part>>>(self.content)).filter_map(|part| part.text.0.clone()).collect()
+        decode::<Vec<Object<Part>>>(self.content).items().filter_map(|part| part.text.0.clone()).collect()
     }
 }
 
@@ -118,13 +116,9 @@ impl<'a> Call<'a> {
     }
 
     pub fn output(&self) -> String {
-        let parts = decode::<Vec<Lenient<Fields<Part>>>>(self.result);
-        items(&parts).filter_map(|part| part.function_response.get()?.response.get()?.output.get()).collect()
+        let parts = decode::<Vec<Object<Part>>>(self.result);
+        parts.items().filter_map(|part| part.function_response.get()?.response.get()?.output.get()).collect()
     }
-}
-
-pub fn items<T>(list: &List<T>) -> impl Iterator<Item = &T> {
-    list.iter().flatten().filter_map(|item| item.get())
 }
 
 impl Line for Entry<'_> {

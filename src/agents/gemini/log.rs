@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::line::{Call, Entry, items};
-use super::{NAME, SPAWNING_TOOL, layout, start_call};
-use crate::agents::runs::{LOG_IDLE_TIMEOUT, Request, Runs, fail_model_call, say};
+use super::line::{Call, Entry};
+use super::{NAME, SPAWNING_TOOL, layout, name_provider, start_call};
+use crate::agents::reader::LOG_IDLE_TIMEOUT;
+use crate::agents::runs::{Request, Runs};
 use crate::agents::{Context, Emitter, Extent, Line, Marks, Placement, Reader, Step, Timeout, Urgency};
 use crate::model::attribute::{Attribute, Attributes, Name, name};
 use crate::model::content::Kind;
@@ -70,7 +71,7 @@ impl Reader for LogReader {
         if let Some(update) = line.set.get() {
             self.was_reopened |= update.session_id.is_some();
             // The rest of such a history has been written before.
-            if let Some(first) = items(&update.messages).next() {
+            if let Some(first) = update.messages.items().next() {
                 self.locate(&first.texts().concat(), out);
             }
             return Step::Used;
@@ -80,7 +81,7 @@ impl Reader for LogReader {
         }
         // Older versions keep a whole session in its header. That cannot be read in parts, so nothing may wait.
         let context = Context { urgency: Urgency::LastChance, children: &(), ..*context };
-        for message in items(&line.messages) {
+        for message in line.messages.items() {
             message.time().into_iter().for_each(|time| out.emit(Event::At(time)));
             self.read_main(message, &context, out);
         }
@@ -114,6 +115,8 @@ impl LogReader {
         match line.kind.text() {
             "user" => self.prompt(line, context, out),
             "gemini" if is_made_up(line) || !is_repeated && line.written() < self.latest_message => Step::Ignored,
+            // A slash command runs its tool before there is a prompt, and asks the model nothing.
+            "gemini" if working.is_none() && !is_repeated && is_users_call(line) => Step::Ignored,
             "gemini" => {
                 (self.was_reopened, self.latest_message) = (false, line.written());
                 let main = self.runs.main().unwrap_or_else(|| self.start_run(line, true, context, out));
@@ -124,7 +127,7 @@ impl LogReader {
                 let Some(main) = working.filter(|_| words.starts_with("[API Error")) else { return Step::Ignored };
                 let ending = out.error(ErrorType::Api, &words);
                 let (reason, status) = api_failure(&words);
-                fail_model_call(main, ending.clone(), reason, status, out);
+                out.fail_model_call(main, ending.clone(), reason, status);
                 self.runs.settle(main, ending, out);
                 Step::Used
             }
@@ -162,6 +165,7 @@ impl LogReader {
         let root = self.runs.start(NAME, seed, mid_run, out);
         out.describe(root, Attribute::Project, layout::project(context.path).and_then(|name| out.policy.place(name)));
         out.describe_all(root, &self.about);
+        name_provider(root, out);
         root
     }
 
@@ -185,7 +189,7 @@ impl LogReader {
             self.handle_timeout(Timeout::Final, context, out);
         }
         let root = self.start_run(line, false, context, out);
-        say(root, Voice::Prompt, &words, None, out);
+        out.say(root, Voice::Prompt, &words, None);
         self.latest_message = line.written();
         let is_just_before = |cancelled: Time| line.written().is_some_and(|time| time.since(cancelled).as_secs() < 1);
         if self.cancelled_at.take().is_some_and(is_just_before) {
@@ -210,13 +214,14 @@ impl LogReader {
         };
         self.runs.note_time(line.time());
         out.emit(Event::AllCallsVisible { agent });
+        name_provider(agent, out);
         if !is_prompt {
             return self.reply(agent, line, context, out);
         }
         // Later lines of this kind are results, or the program's request for a report.
         let is_first = self.runs.state(agent).is_some_and(|reply| !std::mem::replace(&mut reply.has_prompt, true));
         if is_first {
-            say(agent, Voice::Prompt, line.texts().last().map_or("", |words| words), None, out);
+            out.say(agent, Voice::Prompt, line.texts().last().map_or("", |words| words), None);
         }
         Step::used_if(is_first)
     }
@@ -278,12 +283,12 @@ impl LogReader {
     }
 
     fn first_copy(&mut self, agent: NodeId, line: &Entry, is_main: bool, out: &mut Emitter) {
-        for thought in items(&line.thoughts) {
+        for thought in line.thoughts.items() {
             let subject = thought.subject.get().map(|subject| format!("**{subject}**\n\n")).unwrap_or_default();
-            say(agent, Voice::Thinking, &(subject + thought.text.text()), None, out);
+            out.say(agent, Voice::Thinking, &(subject + thought.text.text()), None);
         }
         let words = line.texts().concat();
-        say(agent, Voice::Text, &words, None, out);
+        out.say(agent, Voice::Text, &words, None);
         // A subagent answers with a call.
         if !is_main {
             return self.runs.work(agent, out);
@@ -357,9 +362,9 @@ impl LogReader {
         let has_reported = call.tool.text() == REPORTING_TOOL && ending == Ending::Ok;
         self.runs.return_call(agent, call.id.text(), ending, &output, out);
         if has_reported {
-            let fields = Request { id: "", tool: "", arguments: call.arguments }.fields();
+            let fields = Marks::of_value(call.arguments);
             let (plain, wrapped) = (fields.text("result"), fields.object("result").text("response"));
-            say(agent, Voice::Text, if plain.is_empty() { &wrapped } else { &plain }, None, out);
+            out.say(agent, Voice::Text, if plain.is_empty() { &wrapped } else { &plain }, None);
             self.runs.settle(agent, Ending::Ok, out);
         }
     }
@@ -370,10 +375,14 @@ fn is_made_up(line: &Entry) -> bool {
     line.model.is_none() && line.content.is_some_and(|raw| raw.get().starts_with('['))
 }
 
+fn is_users_call(line: &Entry) -> bool {
+    line.tokens.is_none() && line.calls().any(|call| call.tool.text() == "activate_skill")
+}
+
 /// The status word and the HTTP status in an error message that quotes the API's JSON.
 pub(super) fn api_failure(message: &str) -> (Option<Name>, Option<u64>) {
     let quoted = message.find('{').zip(message.rfind('}')).and_then(|(start, end)| message.get(start..=end));
-    let error = quoted.and_then(|json| Marks::parse(json).ok()).unwrap_or_default().object("error");
+    let error = Marks::of(quoted.unwrap_or_default()).object("error");
     let status = error.text("status");
     let is_word = !status.is_empty() && status.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
     (is_word.then(|| name(&status.to_lowercase())), error.get("code").0)

@@ -10,6 +10,7 @@ use stream::StreamReader;
 
 use super::runs::{Request, Runs, Task};
 use super::{Agent, DefaultFolder, Emitter, Format, Launch};
+use crate::model::attribute::{Attribute, name};
 use crate::model::event::NodeId;
 
 const NAME: &str = "gemini-cli";
@@ -28,6 +29,11 @@ pub static AGENT: Agent = Agent {
     inputs: "the output of `gemini -p PROMPT --output-format stream-json` and the logs in ~/.gemini/tmp",
     spawning_tools: &[SPAWNING_TOOL],
 };
+
+/// No line says which of Google's APIs is in use, and the conventions have this name for that case.
+fn name_provider(agent: NodeId, out: &mut Emitter) {
+    out.describe(agent, Attribute::Provider, Some(name("gcp.gen_ai")));
+}
 
 fn start_call<S: Default>(runs: &mut Runs<S>, agent: NodeId, request: &Request, out: &mut Emitter) {
     if request.tool != SPAWNING_TOOL {

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::log::api_failure;
-use super::{NAME, start_call};
+use super::{NAME, name_provider, start_call};
 use crate::agents::fragments::Fragments;
 use crate::agents::lenient::{Count, Object, Str, object};
-use crate::agents::runs::{Request, Runs, fail_model_call, say};
+use crate::agents::runs::{Request, Runs};
 use crate::agents::{Context, Emitter, Extent, Line, Marks, Reader, Step, Timeout};
 use crate::model::attribute::{Attribute, Name, name};
 use crate::model::content::{Kind, Policy};
@@ -89,7 +89,10 @@ impl Reader for StreamReader {
                 self.model = line.model.name();
                 self.start_run(line, false, context, out);
             }
-            ("message", "user") => say(self.main(line, context, out), Voice::Prompt, line.content.text(), None, out),
+            ("message", "user") => {
+                let main = self.main(line, context, out);
+                out.say(main, Voice::Prompt, line.content.text(), None);
+            }
             ("message", _) => {
                 let main = self.main(line, context, out);
                 self.continue_reply(main, out);
@@ -98,7 +101,7 @@ impl Reader for StreamReader {
             ("tool_use", _) => {
                 let main = self.main(line, context, out);
                 self.continue_reply(main, out);
-                say(main, Voice::Text, &self.text.take(), None, out);
+                out.say(main, Voice::Text, &self.text.take(), None);
                 let request = Request { id: line.call_id.text(), tool: line.tool.text(), arguments: line.arguments };
                 start_call(&mut self.runs, main, &request, out);
             }
@@ -138,7 +141,9 @@ impl Reader for StreamReader {
 impl StreamReader {
     fn start_run(&mut self, line: &Entry, mid_run: bool, context: &Context, out: &mut Emitter) -> NodeId {
         let seed = line.timestamp.get().map(|time| name(&format!("{}\0{time}", context.conversation)));
-        self.runs.start(NAME, seed, mid_run, out)
+        let root = self.runs.start(NAME, seed, mid_run, out);
+        name_provider(root, out);
+        root
     }
 
     fn main(&mut self, line: &Entry, context: &Context, out: &mut Emitter) -> NodeId {
@@ -157,7 +162,7 @@ impl StreamReader {
     }
 
     fn end_reply(&mut self, agent: NodeId, out: &mut Emitter) {
-        say(agent, Voice::Text, &self.text.take(), None, out);
+        out.say(agent, Voice::Text, &self.text.take(), None);
         out.emit(Event::ModelCallEnded { agent, ending: Ending::Ok });
         self.model_calls += 1;
     }
@@ -191,7 +196,7 @@ impl StreamReader {
         out.describe(main, Attribute::ErrorReason, Some(kind).filter(|kind| !matches!(*kind, "" | "Error")).map(name));
         if let Ending::Error(ErrorType::Api, _) = ending {
             let (reason, status) = api_failure(message);
-            fail_model_call(main, ending.clone(), reason, status, out);
+            out.fail_model_call(main, ending.clone(), reason, status);
         }
         // The stated output leaves thinking out.
         let counts = line.stats.get().and_then(|stats| stats.input_tokens.zip(stats.total_tokens.0));

@@ -2,6 +2,7 @@
 //! or a part.
 
 use std::path::Path;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,14 +10,15 @@ use super::line::{Info, Part};
 use super::replies::Reply;
 use super::sessions::{At, Sessions};
 use crate::agents::lenient::{Count, Object, Str, object};
+use crate::agents::reader::LOG_IDLE_TIMEOUT;
 use crate::agents::{Context, Emitter, Extent, Line as _, Marks, Reader, Step, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name, name};
 use crate::model::content::Kind;
 use crate::model::event::{Ending, Event, ModelCall, NodeId, Note, Voice};
 use crate::model::table::{Table, Tables};
 use crate::model::time::Time;
-use crate::source::Layout;
 use crate::source::database::RowLog;
+use crate::source::{Layout, file_name};
 
 /// Each record carries its session and that session's root, so that it can be read although earlier events are
 /// pruned. Where the session's row is gone, its first event tells.
@@ -61,7 +63,7 @@ pub struct Database;
 impl Layout for Database {
     /// Other release channels have names such as `opencode-beta.db`.
     fn row_log(&self, path: &Path, is_named: bool) -> Option<&'static RowLog> {
-        let name = path.file_name()?.to_str()?;
+        let name = file_name(path);
         (is_named || name.starts_with("opencode") && name.ends_with(".db")).then_some(&EVENTS)
     }
 }
@@ -123,6 +125,7 @@ struct Seen {
 impl Reader for DatabaseReader {
     const FORMAT: &str = "opencode-db";
     const EXTENT: Extent = Extent::OneFile;
+    const IDLE_TIMEOUT: Duration = LOG_IDLE_TIMEOUT;
 
     type Line<'a> = Record<'a>;
 

@@ -6,7 +6,6 @@ use super::line::{Failure, Part};
 use super::sessions::{At, Sessions};
 use crate::agents::{Emitter, Step};
 use crate::model::attribute::{Attribute, Attributes, Name, name};
-use crate::model::content::Kind;
 use crate::model::event::{Ending, ErrorType, Event, ModelCall, NodeId, Note, Usage, Voice};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -79,15 +78,11 @@ impl Sessions {
                 if reply.is_calling {
                     reply.note(pending, out);
                 }
-                let (voice, kind) = match (kind, part.text.text().trim()) {
-                    _ if reply.is_summary => return Step::Used,
-                    ("text", "") => return Step::Used,
-                    ("text", _) => (Voice::Text, Kind::Text),
-                    (_, "") => (Voice::WithheldThinking, Kind::Thinking),
-                    _ => (Voice::Thinking, Kind::Thinking),
-                };
-                let content = out.policy.text(kind, part.text.text());
-                out.emit(Event::ContentBlock { agent, voice, content, response: None });
+                match kind {
+                    _ if reply.is_summary => {}
+                    "text" => out.say(agent, Voice::Text, part.text.text(), None),
+                    _ => out.think(agent, part.text.text()),
+                }
             }
             "retry" => {
                 let attributes = Attributes::default().with(Attribute::Attempt, part.attempt.0);
@@ -149,7 +144,6 @@ fn ending_of(agent: NodeId, failure: &Failure, out: &mut Emitter) -> Ending {
         "UnknownError" => ErrorType::Other,
         _ => ErrorType::Api,
     };
-    out.describe(agent, Attribute::ErrorReason, failure.name.name());
-    out.describe(agent, Attribute::HttpStatus, details.status.0);
+    out.describe_failure(agent, failure.name.name(), details.status.0);
     out.error(kind, details.message.text())
 }

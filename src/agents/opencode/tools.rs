@@ -6,16 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use super::line::{Part, ToolState};
 use super::sessions::{At, Sessions};
+use crate::agents::emit::usual_gist;
 use crate::agents::lenient::decode;
 use crate::agents::{Advice, Emitter, Marks, Step};
-use crate::model::attribute::{Attribute, Name, name};
+use crate::model::attribute::{Name, name};
 use crate::model::content::Kind;
 use crate::model::event::{Ending, ErrorType, Event, ModelCall, NodeId};
 
 const USE_DATABASE: Advice = "OpenCode's stream does not say how a background subagent ended; its database does";
 const DECLINED: &str = "The user rejected permission";
-/// The arguments that say most about a call, best first.
-const GIST_KEYS: &[&str] = &["command", "filePath", "pattern", "url", "query", "name", "description", "path"];
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -40,7 +39,6 @@ impl Sessions {
         let Some(reply) = self.replies.get_mut(at.session) else { return Step::Ignored };
         let Some(agent) = reply.agent else { return Step::Ignored };
         let (period, metadata) = (state.time.period(), state.metadata.get());
-        let input = || Marks::parse(state.input.map_or("", |input| input.get())).unwrap_or_default();
         reply.was_declined |= part.tool.text() != "task" && state.error.text().starts_with(DECLINED);
         let mut call = self.calls.remove(&key).unwrap_or_else(|| {
             let (node, tool) = (self.last_node.advance(), name(part.tool.text()));
@@ -50,7 +48,12 @@ impl Sessions {
                 reply.note(ModelCall::default(), out);
             }
             out.emit(Event::CallStarted { call: node, agent, tool, id: part.call_id.name() });
-            describe_input(node, state, &input(), out);
+            out.describe_input(
+                node,
+                state.input.map_or("", |input| input.get()),
+                part.tool.text() == "task",
+                usual_gist,
+            );
             Call { node, asks_person: part.tool.text() == "question", ..Call::default() }
         });
         let child = metadata
@@ -58,7 +61,7 @@ impl Sessions {
             .filter(|child| call.child.is_none() && child != at.session);
         let run = self.turns.get(&(at.session.clone(), agent)).map(|turn| turn.run);
         if let Some((child, run)) = child.zip(run) {
-            let input = input();
+            let input = Marks::of_value(state.input);
             let text = |key| out.policy.text(Kind::Prompts, &input.text(key));
             out.emit(Event::Briefed { call: call.node, description: text("description"), prompt: text("prompt") });
             let role = Some(input.text("subagent_type")).filter(|role| !role.is_empty());
@@ -78,7 +81,7 @@ impl Sessions {
     fn end_call(&mut self, call: &Call, state: &ToolState, is_whole_tree: bool, out: &mut Emitter) {
         let output = decode::<Cow<str>>(state.output).0.unwrap_or_default();
         let ending = ending_of(state, &output, out);
-        out.describe(call.node, Attribute::Result, out.policy.text(Kind::ToolOutput, &output));
+        out.describe_result(call.node, &ending, state.error.get().unwrap_or(&output));
         out.emit(Event::Active { node: call.node });
         // A subagent that has not ended well gives its call its own outcome.
         if call.child.is_none() {
@@ -138,12 +141,6 @@ impl Sessions {
             }
         }
     }
-}
-
-fn describe_input(call: NodeId, state: &ToolState, input: &Marks, out: &mut Emitter) {
-    let gist = GIST_KEYS.iter().map(|key| input.text(key)).find(|text| !text.is_empty());
-    out.describe(call, Attribute::Summary, gist.and_then(|gist| out.policy.summary(Kind::ToolInput, &gist)));
-    out.describe(call, Attribute::Arguments, state.input.and_then(|input| out.policy.arguments(input.get())));
 }
 
 /// A command is `completed` however it exits.

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use super::line::Entry;
 use crate::agents::Placement;
-use crate::source::Layout;
+use crate::source::{Layout, file_name};
 
 pub struct Projects;
 
 impl Layout for Projects {
     fn is_auxiliary(&self, path: &Path) -> bool {
         let is_among_logs = self.main_of_child(path).is_some() || project_of(path, "chats").is_some();
-        is_among_logs && [".stream", ".meta.json", ".runtime.json"].iter().any(|end| name_of(path).ends_with(end))
+        is_among_logs && [".stream", ".meta.json", ".runtime.json"].iter().any(|end| file_name(path).ends_with(end))
     }
 
     fn sidecar(&self, child: &Path) -> Option<PathBuf> {
@@ -24,17 +24,17 @@ impl Layout for Projects {
     }
 
     fn own_folder(&self, main: &Path) -> Option<PathBuf> {
-        let session = name_of(main).strip_suffix(".jsonl").filter(|session| is_session_id(session))?;
+        let session = file_name(main).strip_suffix(".jsonl").filter(|session| is_session_id(session))?;
         Some(project_of(main, "chats")?.join("subagents").join(session))
     }
 
     fn main_of_child(&self, child: &Path) -> Option<PathBuf> {
-        self.main_of_folder(child.parent().filter(|_| name_of(child).starts_with("agent-"))?)
+        self.main_of_folder(child.parent().filter(|_| file_name(child).starts_with("agent-"))?)
     }
 
     fn main_of_folder(&self, folder: &Path) -> Option<PathBuf> {
-        let project = project_of(folder, "subagents").filter(|_| is_session_id(name_of(folder)))?;
-        Some(project.join("chats").join(name_of(folder)).with_extension("jsonl"))
+        let project = project_of(folder, "subagents").filter(|_| is_session_id(file_name(folder)))?;
+        Some(project.join("chats").join(file_name(folder)).with_extension("jsonl"))
     }
 }
 
@@ -50,11 +50,7 @@ pub fn place(path: &Path, line: &Entry) -> Option<Placement> {
 
 /// The folder above `path`'s own, if that has this name.
 fn project_of<'a>(path: &'a Path, folder: &str) -> Option<&'a Path> {
-    path.parent().filter(|parent| name_of(parent) == folder)?.parent()
-}
-
-fn name_of(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    path.parent().filter(|parent| file_name(parent) == folder)?.parent()
 }
 
 fn is_session_id(text: &str) -> bool {

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use crate::agents::Line;
-use crate::agents::lenient::{Count, Flag, Lenient, Object, Str, object};
+use crate::agents::lenient::{Count, Flag, List, Object, Str, object};
 use crate::model::event::Usage;
 use crate::model::time::Time;
 
@@ -30,7 +30,7 @@ object! {
 
 object! {
     Message<'a> {
-        parts: Lenient<Vec<Object<Part<'a>>>> = "parts",
+        parts: List<Part<'a>> = "parts",
     }
 }
 
@@ -83,7 +83,7 @@ object! {
         model: Str<'a> = "model",
         millis: Count = "duration_ms",
         status: Count = "status_code",
-        error: Str<'a> = "error_message",
+        error: Str<'a> = "error_message" | "error",
         error_type: Str<'a> = "error_type",
         input: Count = "promptTokenCount" | "input_token_count",
         output: Count = "candidatesTokenCount" | "output_token_count",
@@ -105,7 +105,7 @@ impl Report<'_> {
 
 impl<'a> Entry<'a> {
     pub fn parts(&self) -> impl Iterator<Item = &Part<'a>> {
-        self.message.get().into_iter().flat_map(|message| message.parts.iter().flatten()).filter_map(|part| part.get())
+        self.message.get().into_iter().flat_map(|message| message.parts.items())
     }
 
     pub fn text(&self) -> String {

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::line::{Entry, Function, Report};
 use super::{FAILED, LAUNCHED, NAME, NO_OUTPUT, SPAWNING_TOOL, ending_of, is_cancellation, layout, start_call};
-use crate::agents::runs::{LOG_IDLE_TIMEOUT, Request, Runs, fail_model_call, say};
+use crate::agents::reader::LOG_IDLE_TIMEOUT;
+use crate::agents::runs::{Request, Runs};
 use crate::agents::{Context, Emitter, Extent, Line, Marks, Placement, Reader, Step, Timeout, Urgency};
 use crate::model::attribute::{Attribute, Attributes, Name, name};
 use crate::model::content::Kind;
@@ -93,7 +94,7 @@ impl Reader for LogReader {
                 self.runs.work(agent, out);
                 self.update(agent, |progress| progress.has_prompt = true);
                 out.emit(Event::AllCallsVisible { agent });
-                say(agent, Voice::Prompt, &line.text(), None, out);
+                out.say(agent, Voice::Prompt, &line.text(), None);
                 Step::Used
             }
         };
@@ -118,7 +119,7 @@ impl Reader for LogReader {
             }
             for (id, agent) in self.runs.working_subagents() {
                 let meta = context.children.sidecar(&id).unwrap_or_default();
-                let meta = Marks::parse(&meta).unwrap_or_default();
+                let meta = Marks::of(&meta);
                 if let Some(ending) = ending_of(&meta.text("status"), &meta.text("lastError"), out) {
                     self.runs.judge(agent, ending, out);
                 }
@@ -154,7 +155,7 @@ impl LogReader {
         };
         let main = main.unwrap_or_else(|| self.start_run(line, false, out));
         self.runs.work(main, out);
-        say(main, Voice::Prompt, &words, None, out);
+        out.say(main, Voice::Prompt, &words, None);
         Step::Used
     }
 
@@ -226,7 +227,7 @@ impl LogReader {
         let mut endings = id.match_indices('-').map(|(place, _)| &id[place + 1..]);
         let call = endings.find(|call| self.runs.unclaimed_caller(call).is_some()).map(name).or_else(|| {
             let meta = context.children.sidecar(id).unwrap_or_default();
-            let stated = Marks::parse(&meta).unwrap_or_default().get::<std::borrow::Cow<str>>("toolUseId").name();
+            let stated = Marks::of(&meta).get::<std::borrow::Cow<str>>("toolUseId").name();
             stated.or_else(|| self.runs.unclaimed_with_prompt(&line.text()))
         })?;
         self.runs.start_subagent(self.runs.unclaimed_caller(&call)?, &call, id, line.agent_type.name(), out)
@@ -315,7 +316,7 @@ impl LogReader {
         let ending = out.error(ErrorType::Api, report.error.text());
         let call = ModelCall { model: report.model.name(), pending: true, ..ModelCall::default() };
         out.emit(Event::ModelCall { agent, call });
-        fail_model_call(agent, ending.clone(), report.error_type.name(), report.status.0, out);
+        out.fail_model_call(agent, ending.clone(), report.error_type.name(), report.status.0);
         self.update(agent, |progress| progress.has_failed = true);
         self.runs.settle(agent, ending, out);
         // The program may try again after a pause.
@@ -352,7 +353,7 @@ impl LogReader {
             out.emit(Event::ModelCall { agent, call });
             for part in line.parts() {
                 let voice = if part.is_thought.is_set() { Voice::Thinking } else { Voice::Text };
-                say(agent, voice, part.text.text(), id.clone(), out);
+                out.say(agent, voice, part.text.text(), id.clone());
             }
             self.update(agent, |progress| progress.has_failed = false);
         }

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{FAILED, LAUNCHED, NAME, NO_OUTPUT, SPAWNING_TOOL, ending_of, http_status, is_cancellation, start_call};
-use crate::agents::lenient::{Count, Flag, Lenient, Object, Str, decode, object};
-use crate::agents::runs::{Request, Runs, fail_model_call, say};
+use crate::agents::lenient::{Count, Flag, List, Object, Str, decode, object};
+use crate::agents::runs::{Request, Runs};
 use crate::agents::{Context, Emitter, Extent, Line, Marks, Reader, Step, Timeout};
-use crate::model::attribute::{Attribute, Name, name};
+use crate::model::attribute::{Attribute, Attributes, Name, name};
 use crate::model::content::Kind;
 use crate::model::event::{Ending, ErrorType, Event, ModelCall, NodeId, Tokens, Usage, Voice};
 use crate::model::table::Tables;
@@ -40,7 +40,7 @@ object! {
 object! {
     Message<'a> {
         model: Str<'a> = "model",
-        blocks: Lenient<Vec<Object<Block<'a>>>> = "content",
+        blocks: List<Block<'a>> = "content",
         usage: Object<Counts> = "usage",
     }
 }
@@ -77,7 +77,7 @@ impl Counts {
 
 impl<'a> Entry<'a> {
     fn blocks(&self) -> impl Iterator<Item = &Block<'a>> {
-        self.message.get().into_iter().flat_map(|message| message.blocks.iter().flatten()).filter_map(|it| it.get())
+        self.message.get().into_iter().flat_map(|message| message.blocks.items())
     }
 }
 
@@ -104,6 +104,8 @@ impl Line for Entry<'_> {
 #[serde(default)]
 pub struct StreamReader {
     runs: Runs<()>,
+    /// What an `init` line said, until the next line opens its run.
+    announced: Option<Attributes>,
     /// Numbers the model calls, whose lines each have an id of their own.
     model_calls: u64,
     /// Why subagents have failed whose calls are still open. The lines do not say which.
@@ -141,11 +143,14 @@ impl Reader for StreamReader {
     }
 
     fn handle_line(&mut self, line: &Entry, context: &Context, out: &mut Emitter) -> Step {
+        // An `init` line has only the session's id, which would give a resumed session's run the first one's trace.
+        if self.announced.is_some() && !line.opens_output() {
+            self.start_run(line, context, out);
+        }
         match (line.kind.text(), line.subtype.text()) {
             ("system", "init") => {
                 self.handle_timeout(Timeout::Final, context, out);
-                let root = self.start_run(line, false, context, out);
-                out.describe_all(root, &out.about_run(line.version.name(), line.cwd.text()));
+                self.announced = Some(out.about_run(line.version.name(), line.cwd.text()));
             }
             ("system", "task_started" | "task_notification") => self.read_task(line, out),
             ("assistant", _) => {
@@ -158,7 +163,7 @@ impl Reader for StreamReader {
                     match block.kind.text() {
                         "tool_result" => self.return_call(agent, block, out),
                         // The main agent's own such lines are notifications.
-                        "text" if line.parent_call.is_some() => say(agent, Voice::Prompt, block.text.text(), None, out),
+                        "text" if line.parent_call.is_some() => out.say(agent, Voice::Prompt, block.text.text(), None),
                         _ => {}
                     }
                 }
@@ -179,10 +184,13 @@ impl Reader for StreamReader {
     }
 
     fn poll_timeout(&self) -> Option<Timeout> {
-        self.runs.poll_timeout()
+        self.runs.poll_timeout().or(self.announced.as_ref().map(|_| Timeout::Final))
     }
 
-    fn handle_timeout(&mut self, timeout: Timeout, _: &Context, out: &mut Emitter) {
+    fn handle_timeout(&mut self, timeout: Timeout, context: &Context, out: &mut Emitter) {
+        if self.announced.is_some() && timeout == Timeout::Final {
+            self.start_run(&Entry::default(), context, out);
+        }
         let was_open = self.runs.main().is_some();
         self.runs.handle_timeout(timeout, out);
         if was_open && self.runs.main().is_none() {
@@ -193,16 +201,18 @@ impl Reader for StreamReader {
 }
 
 impl StreamReader {
-    fn start_run(&mut self, line: &Entry, mid_run: bool, context: &Context, out: &mut Emitter) -> NodeId {
+    fn start_run(&mut self, line: &Entry, context: &Context, out: &mut Emitter) -> NodeId {
         (self.own, self.has_subagents) = (Tokens::default(), false);
         self.causes.clear();
-        // An `init` line has the session's id as its own.
-        let uuid = line.uuid.get().filter(|uuid| *uuid != context.conversation);
-        self.runs.start(NAME, uuid.map(|uuid| name(&format!("{}\0{uuid}", context.conversation))), mid_run, out)
+        let (seed, about) =
+            (line.uuid.get().map(|id| name(&format!("{}\0{id}", context.conversation))), self.announced.take());
+        let root = self.runs.start(NAME, seed, about.is_none(), out);
+        out.describe_all(root, &about.unwrap_or_default());
+        root
     }
 
     fn speaker(&mut self, line: &Entry, context: &Context, out: &mut Emitter) -> NodeId {
-        let main = self.runs.main().unwrap_or_else(|| self.start_run(line, true, context, out));
+        let main = self.runs.main().unwrap_or_else(|| self.start_run(line, context, out));
         let Some(call) = line.parent_call.id() else { return main };
         self.subagent(call, out).unwrap_or_else(|| self.runs.infer_subagent(main, SPAWNING_TOOL, call, None, out))
     }
@@ -248,8 +258,8 @@ impl StreamReader {
         self.runs.work(agent, out);
         for block in line.blocks() {
             match block.kind.text() {
-                "thinking" => say(agent, Voice::Thinking, block.text.text(), None, out),
-                "text" => say(agent, Voice::Text, block.text.text(), None, out),
+                "thinking" => out.say(agent, Voice::Thinking, block.text.text(), None),
+                "text" => out.say(agent, Voice::Text, block.text.text(), None),
                 "tool_use" => {
                     let request =
                         Request { id: block.call_id.text(), tool: block.tool.text(), arguments: block.arguments };
@@ -327,7 +337,7 @@ impl StreamReader {
             _ => out.error(ErrorType::Other, message),
         };
         if let Ending::Error(ErrorType::Api, _) = ending {
-            fail_model_call(main, ending.clone(), None, http_status(message), out);
+            out.fail_model_call(main, ending.clone(), None, http_status(message));
         }
         out.describe(main, Attribute::ErrorReason, reason);
         if let Some(total) = line.usage.get().and_then(Counts::tokens) {
@@ -340,14 +350,8 @@ impl StreamReader {
 
     /// Without subagents, the sum of the model calls is the run's total, whatever the session used before.
     fn count(&mut self, run: NodeId, total: Tokens, out: &mut Emitter) {
-        let since = |earlier: Tokens| {
-            Some(Tokens {
-                input: total.input.checked_sub(earlier.input)?,
-                output: total.output.checked_sub(earlier.output)?,
-            })
-        };
         if self.has_subagents && !self.earlier_is_partial {
-            out.emit(Event::UsageReported { run, tokens: since(self.earlier).or(Some(total)), cost: None });
+            out.emit(Event::UsageReported { run, tokens: total.since(self.earlier).or(Some(total)), cost: None });
         }
         (self.earlier, self.earlier_is_partial) = (total, false);
     }

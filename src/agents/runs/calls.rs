@@ -5,15 +5,14 @@ use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Link, Runs};
+use crate::agents::emit::usual_gist;
 use crate::agents::{Emitter, Marks};
-use crate::model::attribute::{Attribute, Name, clip, name};
+use crate::model::attribute::{Name, clip, name};
 use crate::model::content::Kind;
 use crate::model::event::{Ending, Event, NodeId};
 
 /// How many messages wait for the subagents that they may continue.
 const MAX_MESSAGES: usize = 32;
-/// The arguments that say most about a call, best first.
-const GIST_KEYS: &str = "command file_path absolute_path pattern url query description path dir_path prompt name";
 
 /// A tool call as the model made it.
 pub struct Request<'a> {
@@ -59,16 +58,7 @@ fn fingerprint(prompt: &str) -> u64 {
 impl<'a> Request<'a> {
     /// Empty unless the arguments are an object.
     pub fn fields(&self) -> Marks<'a> {
-        self.arguments.and_then(|raw| Marks::parse(raw.get()).ok()).unwrap_or_default()
-    }
-
-    fn describe(&self, call: NodeId, out: &mut Emitter) {
-        if out.policy.allows(Kind::ToolInput) {
-            let fields = self.fields();
-            let gist = GIST_KEYS.split(' ').map(|key| fields.text(key)).find(|text| !text.is_empty());
-            out.describe(call, Attribute::Summary, gist.and_then(|gist| out.policy.summary(Kind::ToolInput, &gist)));
-            out.describe(call, Attribute::Arguments, self.arguments.and_then(|raw| out.policy.arguments(raw.get())));
-        }
+        Marks::of_value(self.arguments)
     }
 }
 
@@ -80,10 +70,7 @@ impl<S: Default> Runs<S> {
         let (node, id) = (self.next.advance(), name(request.id));
         let tool = name(if request.tool.is_empty() { "unknown" } else { request.tool });
         out.emit(Event::CallStarted { call: node, agent, tool, id: Some(id.clone()).filter(|id| !id.is_empty()) });
-        // The arguments of a task are a prompt as well.
-        if task.is_none() || out.policy.allows(Kind::Prompts) {
-            request.describe(node, out);
-        }
+        out.describe_input(node, request.arguments.map_or("", RawValue::get), task.is_some(), usual_gist);
         let mut call = Call { node, ..Call::default() };
         if let Some(task) = task {
             let text = |words| out.policy.text(Kind::Prompts, words);
@@ -184,11 +171,7 @@ impl<S: Default> Runs<S> {
     /// Takes the result of a call, if that is open.
     pub fn return_call(&mut self, agent: NodeId, id: &str, ending: Ending, output: &str, out: &mut Emitter) {
         let Some(node) = self.calls.get(&(agent, name(id))).map(|call| call.node) else { return };
-        if out.policy.allows(Kind::ToolOutput) && (ending == Ending::Ok || out.policy.allows(Kind::Errors)) {
-            out.describe(node, Attribute::Result, out.policy.text(Kind::ToolOutput, output));
-        } else if let Ending::Error(_, message) = &ending {
-            out.describe(node, Attribute::Result, message.clone());
-        }
+        out.describe_result(node, &ending, output);
         out.emit(Event::Active { node });
         self.end_call(agent, id, ending, out);
     }

@@ -14,14 +14,11 @@ use calls::{Call, Message};
 pub use calls::{Request, Task};
 
 use super::{Emitter, Timeout};
-use crate::model::attribute::{Attribute, Name, name};
-use crate::model::content::Kind;
-use crate::model::event::{Ending, Event, NodeId, Voice};
+use crate::model::attribute::{Name, name};
+use crate::model::event::{Ending, Event, NodeId};
 use crate::model::table::{Queue, Table, Tables};
 use crate::model::time::Time;
 
-/// For logs of interactive sessions, in which a run can wait for a person.
-pub const LOG_IDLE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// How many runs can be open at once, each kept so by a background subagent.
 const MAX_OPEN_RUNS: usize = 16;
 const MAX_REMEMBERED: usize = 128;
@@ -283,23 +280,4 @@ struct Link {
     caller: NodeId,
     call: NodeId,
     sole: bool,
-}
-
-/// Emits a prompt, a thought or a text, unless it is blank.
-pub fn say(agent: NodeId, voice: Voice, words: &str, response: Option<Name>, out: &mut Emitter) {
-    let kind = match voice {
-        Voice::Prompt => Kind::Prompts,
-        Voice::Thinking | Voice::WithheldThinking => Kind::Thinking,
-        Voice::Text => Kind::Text,
-    };
-    if !words.trim().is_empty() {
-        out.emit(Event::ContentBlock { agent, voice, content: out.policy.text(kind, words), response });
-    }
-}
-
-/// Emits a model call that got no answer, and keeps its cause for the agent's own span.
-pub fn fail_model_call(agent: NodeId, ending: Ending, reason: Option<Name>, status: Option<u64>, out: &mut Emitter) {
-    out.describe(agent, Attribute::ErrorReason, reason);
-    out.describe(agent, Attribute::HttpStatus, status);
-    out.emit(Event::ModelCallEnded { agent, ending });
 }

@@ -45,7 +45,9 @@ impl FileSource<'_> {
         }
         let after = if let Some(InnerPosition::Row(row)) = file.inner.as_deref() { Some(*row) } else { None };
         let wanted = if let Amount::Bytes(bytes) = amount { bytes } else { 1 };
-        let rows = match log.read(&file.path, handle, after, self.since, wanted) {
+        // A row that follows those that were read has just been written, whatever time it states.
+        let since = if file.caught_up { Time::default() } else { self.since };
+        let rows = match log.read(&file.path, handle, after, since, wanted) {
             // A database that has just been made has no tables yet.
             Err(_) if !self.input_is_whole && !self.is_quiet(&file) => {
                 return Ok(self.retry(id, self.now + NEWLINE_WAIT / 4));
@@ -54,7 +56,7 @@ impl FileSource<'_> {
                 return Ok(self.retry(id, self.now));
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                log.read(&file.path, handle, after, self.since, wanted)?
+                log.read(&file.path, handle, after, since, wanted)?
             }
             rows => rows?,
         };
@@ -68,9 +70,11 @@ impl FileSource<'_> {
         let ends = rows.ends.into_iter().map(|(end, row)| (end, InnerPosition::Row(row)));
         self.inner_ends.insert(id, (Position::at(handle, database::MAGIC.len() as u64)?, ends.collect()));
         // All conversations share the file, so only a record's own time tells whether it is history.
+        let made = handle.metadata().and_then(|metadata| metadata.created()).map(Time::from);
+        let first_start = self.first_start.filter(|start| !made.is_ok_and(|made| made > *start));
         let is_history = |frame: &&Frame| match &frame.content {
             Content::Record(parsed) => {
-                parsed.time.zip(self.first_start).is_some_and(|(time, start)| time + HISTORY_AGE <= start)
+                parsed.time.zip(first_start).is_some_and(|(time, start)| time + HISTORY_AGE <= start)
             }
             _ => false,
         };
