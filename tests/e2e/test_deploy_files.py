@@ -134,5 +134,5 @@ def test_the_user_unit_is_valid(tailspan, tmp_path):
     assert done.stderr == ""
 
 
-def test_the_workflow_passes_actionlint():
-    run("actionlint", DEPLOY / "github-actions/claude-review.yaml")
+def test_the_workflows_pass_actionlint():
+    run("actionlint", DEPLOY / "github-actions/claude-review.yaml", DEPLOY.parent / ".github/workflows/releases.yaml")
