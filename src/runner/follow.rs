@@ -4,11 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashSet;
+
 use super::Runner;
 use super::scan::Walk;
 use crate::model::time::Time;
 use crate::source::database::database_of_wal;
-use crate::source::{FileId, MatchKind, Notifier};
+use crate::source::{FileId, Files, MatchKind, Notifier, Pod, TrackedFile, path_hash};
 
 /// How often the files that were written lately are polled, and for how long.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -26,6 +28,8 @@ pub(super) struct Follower {
     notifier: Notifier,
     /// The paths with nothing read that notifications named lately.
     new_paths: Vec<PathBuf>,
+    /// The folders that only sweeps look at, by their hashes.
+    other_containers: FxHashSet<u64>,
     /// Both clocks at the last look for silent runs.
     last_silence_check: (Instant, Time),
     pause_factor: u32,
@@ -90,7 +94,14 @@ impl Follower {
     fn sweep(&mut self, runner: &mut Runner) {
         let began = Instant::now();
         runner.files.parts_since.get_or_insert_with(Time::now);
-        runner.scan_watching(|folder| self.notifier.watch(folder));
+        self.other_containers = other_containers(&runner.files);
+        runner.scan_watching(|folder| {
+            if self.other_containers.contains(&path_hash(folder)) {
+                self.notifier.unwatch(folder);
+            } else {
+                self.notifier.watch(folder);
+            }
+        });
         let cost = self.sweep_cost.map_or(began.elapsed(), |before| began.elapsed().min(before * 2));
         // A sweep's length is noisy on a busy machine, so the pause is also bounded by the number of files.
         let files = u32::try_from(runner.count_files()).unwrap_or(u32::MAX);
@@ -100,7 +111,10 @@ impl Follower {
     }
 
     fn poll(&mut self, runner: &mut Runner, now: Time) {
-        let recent = runner.files.recent(now - RECENT);
+        let mut recent = runner.files.recent(now - RECENT);
+        let is_left_to_sweeps =
+            |file: &TrackedFile| file.missing_since.is_none() && self.other_containers.contains(&folder_hash(file));
+        recent.retain(|file| !runner.files.get(*file).is_some_and(is_left_to_sweeps));
         let is_quiet = recent.is_empty() && runner.revisits.values().all(|due| *due == Time::MAX);
         self.next_poll = Instant::now() + if is_quiet { 4 * POLL_INTERVAL } else { POLL_INTERVAL };
         for file in recent {
@@ -148,6 +162,23 @@ impl Follower {
     }
 }
 
+/// The folders of containers that have printed something, but no agent's line. Most on a node are such, and to wake
+/// for each of their lines costs many times more than to read them in bulk.
+fn other_containers(files: &Files) -> FxHashSet<u64> {
+    let with_format =
+        |has_one| files.iter().map(|(_, file)| file).filter(move |file| file.decoder.format.is_some() == has_one);
+    let others = with_format(false).filter(|file| file.position.offset > 0 && Pod::of(&file.path).is_some());
+    let mut folders: FxHashSet<u64> = others.map(folder_hash).collect();
+    if !folders.is_empty() {
+        with_format(true).for_each(|file| _ = folders.remove(&folder_hash(file)));
+    }
+    folders
+}
+
+fn folder_hash(file: &TrackedFile) -> u64 {
+    file.path.parent().map_or(0, path_hash)
+}
+
 impl Runner {
     /// Looks at all files, and from now on keeps up with them.
     pub fn follow(&mut self, notifications: bool) {
@@ -158,6 +189,7 @@ impl Runner {
             next_poll: now,
             next_sweep: now,
             new_paths: Vec::new(),
+            other_containers: FxHashSet::default(),
             last_silence_check: (now, Time::now()),
             sweep_cost: None,
         }));

@@ -56,6 +56,14 @@ impl Notifier {
         }
     }
 
+    pub fn unwatch(&mut self, folder: &Path) {
+        if let Some(watcher) = &mut self.watcher
+            && self.folders.remove(&path_hash(folder))
+        {
+            _ = watcher.unwatch(folder);
+        }
+    }
+
     pub fn take(&mut self) -> Changes {
         let changes = std::mem::take(&mut *self.changes.lock().unwrap_or_else(PoisonError::into_inner));
         // A folder that was removed and made again needs a new watch.

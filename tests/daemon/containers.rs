@@ -149,3 +149,17 @@ fn logs_that_are_no_agents_are_read_in_silence() {
     let log = daemon.stop();
     assert!(!log.contains("WARN") && !log.contains("0.log") && rig.receiver.spans().is_empty(), "{log}");
 }
+
+#[test]
+fn an_agent_that_starts_after_other_output_is_traced_though_its_pod_goes_at_once() {
+    let rig = Rig::new();
+    let (daemon, print) = (rig.watch(&["pods"]), |line: &str| cri("2026-01-01T00:00:00Z", "stdout", line, true));
+    rig.scratch.append(LOG, print("Cloning into 'shop'..."));
+    rig.wait_until_saved(1);
+    // Two sweeps, after which its folder has no watch.
+    std::thread::sleep(std::time::Duration::from_millis(1200));
+    rig.scratch.append(LOG, runs(&["a"]).lines().map(print).collect::<String>());
+    fs::remove_dir_all(rig.scratch.path("pods/team_review-1_0b5c")).unwrap();
+    rig.wait_for_run("a");
+    daemon.stop();
+}

@@ -57,13 +57,16 @@ def test_fifty_live_daemons(tailspan, processes, streams):
     gateway = Collector(processes, backend=jaeger.grpc)
     collector = gateway.start()
     listens, flags = [free_address() for _ in range(50)], exporter_flags(gateway, "http/protobuf")
-    daemons = [tailspan.watch(streams / f"{n}.jsonl", *flags, state=str(n), listen=listens[n]) for n in range(50)]
+    # A folder each, or every daemon would be woken by every line.
+    for number in range(50):
+        (streams / str(number)).mkdir()
+    daemons = [tailspan.watch(streams / str(n), *flags, state=str(n), listen=listens[n]) for n in range(50)]
     groups = {"daemons": daemons, "Collector": [collector], "Jaeger on Badger": [jaeger.process]}
     used = {name: sum(map(processor_seconds, group)) for name, group in groups.items()}
     runs = [Recording("showcase").copy(number).splitlines(keepends=True) for number in range(50)]
 
     for turn in paced(50 * len(runs[0])):
-        with (streams / f"{turn % 50}.jsonl").open("ab") as file:
+        with (streams / f"{turn % 50}/run.jsonl").open("ab") as file:
             file.write(runs[turn % 50][turn // 50])
     wait_for(lambda: all(metric(listen, "tailspan_runs_total") == 1 for listen in listens))
     wait_for(lambda: not any(metric(listen, "tailspan_outbox_spans") for listen in listens))
