@@ -45,7 +45,7 @@ pub struct FinishedSpans {
     /// Spans of history, which are exported but not counted.
     pub history: Vec<Span>,
     pub stuck: Vec<Stuck>,
-    /// The ids of those spans that are `incomplete` only because no more input came.
+    /// The ids of those spans that are `incomplete` or `unknown` only because no more input came.
     pub cut_off: Vec<u64>,
     /// The roots of the runs that began, without history and copied runs.
     pub started: Vec<SpanRef>,

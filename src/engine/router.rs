@@ -153,7 +153,10 @@ impl Engine {
             reader.handle_timeout(timeout, context, out);
         });
         self.release_untimed(archive, key);
-        let cut_off = self.finished.spans[before..].iter().filter(|span| span.ending == Ending::Incomplete);
+        // A log's run is `unknown` where it may be waiting for a person.
+        let is_log = self.conversations.get(key).is_some_and(|conversation| !conversation.format.is_headless());
+        let is_cut_off = |span: &Span| span.ending == Ending::Incomplete || is_log && span.ending == Ending::Unknown;
+        let cut_off = self.finished.spans[before..].iter().filter(|span| is_cut_off(span));
         self.finished.cut_off.extend(cut_off.map(|span| span.id));
         if timeout == Timeout::Final
             && let Some(conversation) = self.conversations.get_mut(key).filter(|conversation| conversation.is_open())

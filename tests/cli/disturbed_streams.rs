@@ -7,7 +7,7 @@ use crate::forest::{AGENT, Forest, TOOL, export_bytes, kind, recorded};
 use crate::support;
 
 /// Each agent and call by its id, with its outcome.
-fn outcomes(forest: &Forest) -> Vec<String> {
+pub fn outcomes(forest: &Forest) -> Vec<String> {
     let spans = forest.0.iter().filter(|span| matches!(kind(span), AGENT | TOOL));
     let mut outcomes: Vec<String> = spans
         .map(|span| {

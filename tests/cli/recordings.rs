@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 
-use crate::forest::{Forest, TOOL, export_bytes, recorded};
+use crate::forest::{CHAT, Forest, TOOL, export_bytes, recorded};
 use crate::support::{self, Scratch, run};
 use crate::truth::Truth;
 
@@ -24,6 +24,55 @@ fn streams_give_what_happened() {
 #[test]
 fn transcripts_give_what_happened() {
     check_all("transcripts", support::transcripts);
+}
+
+#[test]
+fn interactive_transcripts_give_the_runs_that_a_person_would_name() {
+    for folder in support::interactive_recordings() {
+        let truth: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(folder.join("truth.json")).unwrap()).unwrap();
+        let (forest, name) = (Forest::of(&folder.join("transcripts"), &[]), folder.display());
+        let runs = truth["runs"].as_array().unwrap();
+        assert_eq!(forest.roots().len(), runs.len(), "{name}: {:?}", forest.outline());
+        for (root, run) in forest.roots().into_iter().zip(runs) {
+            let replies: Vec<_> = forest.under(root, CHAT).iter().map(|chat| chat.text("gen_ai.response.id")).collect();
+            assert_eq!(serde_json::json!(replies), run["message_ids"], "{name}");
+            assert_eq!(root.outcome(), run["outcome"].as_str(), "{name}");
+            assert!(
+                root.blocks("prompt")[0].ends_with(run["prompt"].as_str().unwrap().trim_start_matches('!')),
+                "{name}"
+            );
+        }
+        let failed = forest.subagents().into_iter().filter(|subagent| subagent.error.is_some());
+        let failed: Vec<_> = failed.map(|subagent| forest.parent(subagent).text("gen_ai.tool.call.id")).collect();
+        let due: Vec<_> = truth["alerts"].as_array().unwrap().iter().map(|it| it["tool_call_id"].as_str()).collect();
+        assert_eq!(failed, due, "{name}");
+    }
+}
+
+#[test]
+fn teammates_workflow_agents_and_subagents_that_outlive_clear_stand_under_their_calls() {
+    let agent = |calls: &str| format!("workflow-subagent:{calls}");
+    let workflow = ["ok[Bash:ok]", "error[Read:ok]", "ok[Read:ok]"].map(agent).join(" ");
+    for (name, calls) in [
+        ("team", "Agent:ok[general-purpose:ok[Bash:ok]] Agent:error[general-purpose:error[Bash:ok]]"),
+        ("team-panes", "Agent:ok[general-purpose:ok[Bash:ok]]"),
+        ("clear-background", "Agent:ok[general-purpose:ok[Bash:ok Read:ok]]"),
+        ("workflow", &format!("Workflow:ok[{workflow}]")),
+    ] {
+        let forest = Forest::of(&support::fixture(&format!("interactive/{name}/transcripts")), &[]);
+        assert_eq!(forest.outline()[0], format!("claude-code:ok[{calls}]"));
+    }
+}
+
+#[test]
+fn only_a_call_that_was_put_to_a_person_has_waited() {
+    let waits = |name: &str| -> Vec<Option<f64>> {
+        let forest = Forest::of(&support::fixture(&format!("interactive/{name}/transcripts")), &[]);
+        forest.all(TOOL).iter().map(|call| call.attributes.get("tailspan.waited.seconds")?.as_f64()).collect()
+    };
+    assert_eq!(waits("permission"), [Some(16.47), Some(2.03)]);
+    assert_eq!(waits("team"), [None; 4]);
 }
 
 /// The lines of a stream, without the estimates that make up most of it.

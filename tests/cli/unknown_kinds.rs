@@ -1,4 +1,4 @@
-//! `check` lists the kinds of line and block that streams and Axon's logs are not known to have.
+//! `check` lists the kinds of line and block that Claude Code's and Axon's inputs are not known to have.
 
 use std::path::PathBuf;
 
@@ -42,4 +42,28 @@ fn new_kinds_are_listed() {
     let inputs = [("claude.jsonl", claude), ("thread.jsonl", thread), ("log.jsonl", log)];
     let found = unknown(inputs.map(|(name, text)| scratch.write(name, text)));
     assert_eq!(found, ["axon:agent:dream", "hologram", "kernel:nap", "song", "system/weather", "video"]);
+}
+
+#[test]
+fn recorded_transcripts_have_no_unknown_kind() {
+    let headless = support::recordings().into_iter().map(|name| support::transcripts(&name));
+    assert_eq!(unknown(headless.chain([support::fixture("interactive")])), [""; 0]);
+}
+
+#[test]
+fn new_kinds_in_transcripts_are_listed() {
+    let new = [
+        json!({"type": "hologram"}),
+        json!({"type": "system", "subtype": "weather"}),
+        json!({"type": "attachment", "attachment": {"type": "postcard"}}),
+        json!({"type": "progress", "data": {"type": "tide"}}),
+        assistant(json!({"type": "song"}), "end_turn"),
+        json!({"type": "pr-link"}),
+        json!({"type": "attachment", "attachment": {"type": "diagnostics"}}),
+    ];
+    let prompt = json!({"type": "user", "message": {"content": [{"type": "video"}]}});
+    let project = Project::new((0..).zip([prompt].into_iter().chain(new)));
+    let project = project.subagent("x1", json!({}), [(9, user("Go")), (10, json!({"type": "echo"}))]);
+    let due = ["attachment/postcard", "echo", "hologram", "progress/tide", "song", "system/weather", "video"];
+    assert_eq!(unknown([project.folder()]), due);
 }

@@ -124,3 +124,11 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(10));
     }
 }
+
+/// The recordings of the terminal UI, each with its `transcripts` and the runs and alerts that are due.
+pub fn interactive_recordings() -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(fixture("interactive")).unwrap();
+    let mut folders: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
+    folders.sort();
+    folders
+}

@@ -392,7 +392,9 @@ impl Session {
             non_execution_kind: Str<'a>,
         }
         let text = text_of(block.content);
-        if wording::is_declined(&text) || Client::of(line).is_interactive() && wording::is_shutdown(&text) {
+        let is_stopped = call.may_delegate() && wording::is_cancelled(&text)
+            || Client::of(line).is_interactive() && wording::is_shutdown(&text);
+        if wording::is_declined(&text) || is_stopped {
             return Ending::Interrupted;
         }
         let metas = decode::<Vec<Object<Meta>>>(line.tool_result_meta);

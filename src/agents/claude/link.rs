@@ -9,10 +9,10 @@ use super::index::Key;
 use super::layout::{FileKind, workflow_of};
 use super::line::Line;
 use super::session::Spawn;
-use super::transcript::TranscriptReader;
+use super::transcript::{LONG_SILENCE, TranscriptReader};
 use super::wording;
 use crate::agents::lenient::{Flag, Str};
-use crate::agents::{Context, Emitter, Step, Urgency};
+use crate::agents::{Context, Emitter, Step, Timeout, Urgency};
 use crate::model::attribute::{Attribute, Name, name};
 use crate::model::content::{Kind, Policy, Text};
 use crate::model::event::{Ending, Event, NodeId};
@@ -338,7 +338,13 @@ impl TranscriptReader {
     /// Puts a file that no call names under an inferred call, in the run that was going on when it began.
     fn adopt(&mut self, id: &Name, out: &mut Emitter) -> Option<NodeId> {
         let ChildInfo { time, first_line, standalone, description, parent, .. } = self.unlinked.get(id)?.clone();
-        self.start_command(out);
+        if self.command.as_ref().is_some_and(|command| !command.has_output) {
+            self.start_command(out);
+        }
+        // With no main file, only the times tell one run's subagents from the next one's.
+        if self.horizon == Time::default() && time.since(self.copies.latest) > LONG_SILENCE {
+            self.session.fall_silent(Timeout::Long, out);
+        }
         out.emit(Event::At(time));
         let parent = parent.and_then(|parent| self.session.subagent(&parent));
         let run = self.session.runs.iter().rev().find(|(_, run)| run.start <= time).map(|(run, _)| *run);

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::attendance::asks_person;
 use super::forwarding::{Version, parse_version};
 use super::index::Key;
 use super::line::Line;
@@ -110,7 +111,8 @@ impl TranscriptReader {
         if self.process.is_from(COUNTS_SUBAGENTS) && line.pending_subagents.unwrap_or(0) == 0 {
             self.doubt_subagents(run);
         }
-        if is_certain && self.session.patience(run) == Timeout::Brief {
+        // Older versions hold notifications back until now, and each then begins a turn of this run.
+        if is_certain && self.process.is_from(STATES_TURN_END) && self.session.patience(run) == Timeout::Brief {
             self.session.end_if_at_rest(run, out);
         }
         Step::Used
@@ -149,7 +151,9 @@ impl TranscriptReader {
     /// The process writes its totals when it leaves the conversation: at its exit, and mostly twice then, but also
     /// at `/clear`, which subagents outlive.
     pub(super) fn cost_state(&mut self, line: &Line, out: &mut Emitter) {
-        let is_whole = |run: &NodeId| self.session.runs.get(run).is_some_and(|run| run.open_subagents == 0);
+        let is_interactive = self.process.client.is_interactive();
+        let is_whole =
+            |run: &NodeId| !is_interactive || self.session.runs.get(run).is_some_and(|run| run.open_subagents == 0);
         // Totals that cover several runs cannot be shared out among them.
         let sole_run = self.session.turn.filter(|_| self.session.totals.runs == 1).filter(is_whole);
         let (tokens, cost) = self.session.totals.advance(line);
@@ -162,7 +166,7 @@ impl TranscriptReader {
             out.describe(run, Attribute::ErrorReason, Some(name("max_budget")));
         }
         let is_exit = std::mem::replace(&mut self.process.has_left, true) || at_work.is_some();
-        self.leave(self.process.client.is_interactive().then_some(Ending::Interrupted), is_exit, out);
+        self.leave(is_interactive.then_some(Ending::Interrupted), is_exit, out);
     }
 
     /// Says how whatever is still at work ends. That is applied when its run ends, since a subagent's last lines may
@@ -180,6 +184,20 @@ impl TranscriptReader {
     /// For a line that only a new process writes.
     pub(super) fn restart(&mut self, out: &mut Emitter) {
         self.leave(Some(self.process.lost()), false, out);
+    }
+
+    /// For when the input has ended. A main agent that may have been waiting for a person was not at work: Esc before
+    /// a reply leaves no line, and a question can stay open for ever.
+    pub(super) fn doubt_last_turn(&mut self) {
+        let Some(run) = self.session.turn.filter(|_| !self.process.client.is_headless()) else { return };
+        let is_asking = self.session.calls_of(run).any(|call| asks_person(&call.tool));
+        let had_subagents = self.session.runs.get(&run).is_some_and(|run| run.had_subagents);
+        let is_interactive = self.process.client.is_interactive();
+        if let Some(main) = self.session.agents.get_mut(&run).filter(|main| main.fallback.is_none())
+            && (is_asking || is_interactive && main.message.is_none() && !had_subagents)
+        {
+            main.fallback = Some(Ending::Unknown);
+        }
     }
 
     /// The process is still at work on this run, whatever it seemed.

@@ -25,6 +25,9 @@ pub struct Prompt {
     time: Option<Time>,
     text: Option<Text>,
     about: Attributes,
+    /// The command has run, so a reply to it can only come soon.
+    #[serde(default)]
+    pub has_output: bool,
 }
 
 impl TranscriptReader {
@@ -151,10 +154,12 @@ impl TranscriptReader {
             out.emit(Event::Active { node: run });
             self.session.judge(run, Some(Ending::Ok), out);
         }
-        // The model replies to a shell command's output, unless it was told not to.
-        if std::mem::take(&mut self.has_caveat) || !line.text().starts_with("<bash-") {
-            self.command = None;
-        }
+        // The model may reply to a command's output, unless it was told not to or is in the middle of a turn.
+        let is_busy =
+            |run| self.session.agents.get(&run).is_some_and(|main| main.own.is_none() && main.message.is_some());
+        let is_local = self.has_caveat || self.session.turn.is_some_and(is_busy);
+        self.has_caveat = false;
+        self.command = self.command.take().filter(|_| !is_local).map(|command| Prompt { has_output: true, ..command });
         Step::Used
     }
 
@@ -229,5 +234,11 @@ pub(super) fn opening(line: &Line, text: &str, out: &Emitter) -> Prompt {
         .about_run(line.version.name(), line.cwd.text())
         .with(Attribute::Branch, out.policy.place(line.git_branch.text()))
         .with(Attribute::Summary, words.and_then(|words| out.policy.summary(Kind::Prompts, words)));
-    Prompt { seed: line.uuid.name(), time: line.time(), text: out.policy.text(Kind::Prompts, text), about }
+    Prompt {
+        seed: line.uuid.name(),
+        time: line.time(),
+        text: out.policy.text(Kind::Prompts, text),
+        about,
+        has_output: false,
+    }
 }

@@ -57,7 +57,12 @@ impl TranscriptReader {
         let is_idle = self.session.calls.newest(Key::SeenCallOf(agent)).is_none();
         let Some(open) = self.session.agents.get_mut(&agent) else { return Step::Used };
         open.answered_at = open.answered_at.max(line.time().unwrap_or_default());
+        // An agent that only warms a cache is refused its tools, and stops there.
+        let is_refused = |block: &Block| block.content.is_some_and(|content| content.get() == "\"Warmup\"");
         match (open.tool_ends_turn && is_idle, &open.own) {
+            _ if is_idle && open.spawn.is_some() && line.tool_results().any(is_refused) => {
+                self.session.judge(agent, Some(Ending::Unknown), out)
+            }
             (true, None) => self.session.judge(agent, Some(Ending::Ok), out),
             (false, Some(Ending::Ok)) => self.session.judge(agent, None, out),
             _ => {}

@@ -206,6 +206,9 @@ impl TranscriptReader {
             }
             self.fall_silent(Timeout::Long, out);
         }
+        if silence > LONG_SILENCE {
+            self.command.take_if(|command| command.has_output);
+        }
         let is_awaited = self.session.turn.is_some_and(|run| self.session.is_at_work(run));
         if silence > RESTAMP_GAP && is_reply && is_awaited && line.version.text().starts_with("1.") {
             self.restamped = Some((time, self.copies.latest));
@@ -220,6 +223,9 @@ impl TranscriptReader {
         out.events.extend(self.whole_replies.drain(..).map(|agent| Event::ReplyWritten { agent }));
         self.end_late_subagents(out);
         self.end_interrupted_calls(out);
+        if silence == Timeout::Final {
+            self.doubt_last_turn();
+        }
         self.session.fall_silent(silence, out);
     }
 

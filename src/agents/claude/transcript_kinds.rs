@@ -22,7 +22,7 @@ const ATTACHMENTS: &str = "prompt_snapshot skill_listing date environment model 
     async_hook_response auto_mode auto_mode_exit budget_usd command_permissions compact_file_reference \
     compaction_reminder companion_intro context_efficiency critical_system_reminder current_session_memory \
     date_change deferred_tools_record diagnostics directory dynamic_skill edited_image_file edited_text_file file \
-    fork_briefing invoked_skills max_turns_reached mcp_instructions_delta mcp_resource model_call nested_memory \
+    fork_briefing goal_status invoked_skills max_turns_reached mcp_instructions_delta mcp_resource model_call nested_memory \
     opened_file_in_ide output_style output_token_usage pdf_reference plan_file_reference plan_mode plan_mode_exit \
     plan_mode_reentry queued_command relevant_memories selected_lines_in_ide skill_discovery structured_output \
     task_status team_context teammate_mailbox teammate_shutdown_batch todo todo_reminder token_usage \

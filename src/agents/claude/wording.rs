@@ -13,6 +13,12 @@ pub fn is_declined(result: &str) -> bool {
     result.starts_with("The user doesn't want to") || is_interruption(result)
 }
 
+/// The result of a call that was given up because another one of the same reply failed.
+pub fn is_cancelled(result: &str) -> bool {
+    let result = result.strip_prefix("<tool_use_error>").unwrap_or(result);
+    result.starts_with("Sibling tool call errored") || result.starts_with("Cancelled: parallel tool call")
+}
+
 /// The result of a tool that was killed by the CLI's exit.
 pub fn is_shutdown(result: &str) -> bool {
     result.contains("killed while Claude Code was shutting down")
