@@ -350,6 +350,14 @@ tests:
         values: _x20 49x30
       - series: otelcol_exporter_send_failed_spans{job="another-collector", instance="c:8888"}
         values: _x20 49x30
+      - series: otelcol_exporter_send_failed_spans{job="tailspan-gateway", instance="no-queue:8888"}
+        values: _x20 49x30
+      - series: otelcol_exporter_queue_capacity{job="tailspan-gateway", instance="a:8888"}
+        values: 1000x50
+      - series: otelcol_exporter_queue_capacity{job="tailspan-gateway", instance="b:8888"}
+        values: 1000x50
+      - series: otelcol_exporter_queue_capacity{job="another-collector", instance="c:8888"}
+        values: 1000x50
     alert_rule_test:
       - {eval_time: 19m, alertname: TailspanGatewayDroppingSpans, exp_alerts: []}
       - eval_time: 20m

@@ -131,14 +131,17 @@ groups:
   # For the Collector of ../collector/gateway.yaml, scraped on port 8888.
   - name: tailspan-gateway
     rules:
-      # The counter can be born with its first failure.
+      # The counter can be born with its first failure. With no queue, a failure goes back to tailspan and is no loss.
       - alert: TailspanGatewayDroppingSpans
         expr: |
-          increase(otelcol_exporter_send_failed_spans{job="tailspan-gateway"}[15m]) > 0
-          or (
-            otelcol_exporter_send_failed_spans{job="tailspan-gateway"} > 0
-            unless last_over_time(otelcol_exporter_send_failed_spans[1h] offset 15m)
+          (
+            increase(otelcol_exporter_send_failed_spans[15m]) > 0
+            or (
+              otelcol_exporter_send_failed_spans > 0
+              unless last_over_time(otelcol_exporter_send_failed_spans[1h] offset 15m)
+            )
           )
+          and on (job, instance, exporter) otelcol_exporter_queue_capacity{job="tailspan-gateway"}
         labels:
           severity: critical
         annotations:

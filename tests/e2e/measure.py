@@ -54,7 +54,7 @@ def test_a_node_with_200_other_logs(tailspan, processes, jaeger, alertmanager, l
 
 def test_fifty_live_daemons(tailspan, processes, streams):
     jaeger = Jaeger(processes, on_badger=True).start()
-    gateway = Collector(processes, backend=jaeger.grpc)
+    gateway = Collector(processes, backend=jaeger.grpc, queue=False)
     collector = gateway.start()
     listens, flags = [free_address() for _ in range(50)], exporter_flags(gateway, "http/protobuf")
     # A folder each, or every daemon would be woken by every line.
@@ -80,9 +80,9 @@ def test_fifty_live_daemons(tailspan, processes, streams):
         print(f"{name}: {milliseconds:.2f} ms of a core for each span, {memory:.0f} MB each")
 
 
-@pytest.mark.parametrize("spans_a_request", [1, 10])
-def test_a_gateway_under_full_load(tailspan, processes, jaeger, spans_a_request):
-    gateway = Collector(processes, backend=jaeger.grpc)
+@pytest.mark.parametrize(("queue", "spans_a_request"), [(False, 1), (True, 1), (True, 10)])
+def test_a_gateway_under_full_load(tailspan, processes, jaeger, queue, spans_a_request):
+    gateway = Collector(processes, backend=jaeger.grpc, queue=queue)
     collector = gateway.start()
     request = json.loads(tailspan.run("export", Recording("showcase").path, "--output", "-").stdout.splitlines()[0])
     ((scope,),) = (group["scopeSpans"] for group in request["resourceSpans"])
@@ -93,7 +93,7 @@ def test_a_gateway_under_full_load(tailspan, processes, jaeger, spans_a_request)
 
     def post(_):
         connection, count = HTTPConnection(gateway.http, timeout=30), 0
-        while time.monotonic() < began + SECONDS:
+        while time.monotonic() < began + SECONDS / 4:
             connection.request("POST", "/v1/traces", bodies[count % len(bodies)], {"content-type": "application/json"})
             response = connection.getresponse()
             assert response.read() and response.status == 200

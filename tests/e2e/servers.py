@@ -89,8 +89,8 @@ def refuses_get(otlp_address):
 class Collector:
     """The shipped gateway, moved to loopback and a temporary folder."""
 
-    def __init__(self, processes, backend, metrics_backend=None):
-        self.processes, self.backend, self.metrics_backend = processes, backend, metrics_backend
+    def __init__(self, processes, backend, metrics_backend=None, queue=True):
+        self.processes, self.backend, self.metrics_backend, self.queue = processes, backend, metrics_backend, queue
         self.grpc, self.http, self.own_metrics = free_address(), free_address(), free_address()
 
     def start(self):
@@ -106,6 +106,8 @@ class Collector:
         }
         files = [shipped, write_yaml(folder / "collector.yaml", overrides)]
         variables = {"PATH": os.environ["PATH"], "BACKEND_ENDPOINT": self.backend}
+        if not self.queue:
+            files.append(DEPLOY / "collector/no-queue.yaml")
         if self.metrics_backend:
             files.append(DEPLOY / "collector/metrics.yaml")
             variables["METRICS_ENDPOINT"] = self.metrics_backend

@@ -80,6 +80,26 @@ def test_a_gateway_whose_backend_refuses_spans_pages(tailspan, processes, alertm
     assert prometheus.query("otelcol_exporter_queue_size / otelcol_exporter_queue_capacity == 0")
 
 
+def test_a_gateway_with_no_queue_leaves_spans_with_the_daemon_until_the_backend_has_them(tailspan, processes, streams):
+    recording, listen, jaeger = Recording("showcase"), free_address(), Jaeger(processes)
+    gateway = Collector(processes, backend=MetricsBackend(processes).grpc, queue=False)
+    tailspan.watch(streams, *exporter_flags(gateway, "grpc"), listen=listen)
+    collector = gateway.start()
+    (streams / "run.jsonl").write_bytes(recording.stream)
+
+    # First a backend that refuses for good, and then one that is down.
+    wait_for(lambda: metric(gateway.own_metrics, "otelcol_exporter_send_failed_spans"))
+    stop(collector)
+    gateway.backend = jaeger.grpc
+    gateway.start()
+    wait_for(lambda: metric(gateway.own_metrics, "otelcol_exporter_send_failed_spans"))
+    jaeger.start()
+
+    eventually(lambda: assert_whole_run(jaeger.spans(), recording.truth), timeout=60)
+    assert metric(gateway.own_metrics, "otelcol_exporter_queue_capacity") == 0
+    assert not (processes.folder / "queue").exists()
+
+
 def write_runs_for_every_metric(streams):
     """Three runs that end, of which one fails and one has a subagent that fails, and one that loops and stalls."""
     Recording("showcase").copy_transcripts(streams)
