@@ -184,9 +184,10 @@ impl ExportJob {
 }
 
 /// Logs what an exporter did not deliver, and gives whether it delivered everything.
-fn report_failure(Receipt { exporter, kept, lost }: &Receipt, dead_letters: &DeadLetterFile) -> bool {
+fn report_failure(Receipt { exporter, offered, kept, lost }: &Receipt, dead_letters: &DeadLetterFile) -> bool {
     let (health, signal) = (exporter.health(), exporter.kind.signal());
-    let (missing, noun) = (health.rejected + kept + lost, signal.noun());
+    let (missing, noun) =
+        ((health.rejected + kept + lost).min(offered.saturating_sub(health.delivered)), signal.noun());
     if missing == 0 {
         return true;
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use tokio::sync::Notify;
 
 use super::batcher::MAX_BATCH_BYTES;
@@ -19,7 +20,9 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 const FIRST_BLOCKED_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_BLOCKED_RETRY: Duration = Duration::from_secs(15);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
-/// After this many refusals in a row, and with no recent success, the cause is more likely a setting than the spans.
+/// After this many refusals in a row, and with no recent success, a request without spans is tried.
+const REFUSALS_TO_TRY_EMPTY: u32 = 3;
+/// If that passes, and yet this many are refused, the cause is still more likely a setting than the spans.
 const MAX_REFUSALS_IN_A_ROW: u32 = 8;
 /// How often a span must fail without explanation, while others get through, before it is set aside.
 const FAILURES_TO_SET_ASIDE: u32 = 5;
@@ -72,6 +75,8 @@ pub struct Health {
     stuck: usize,
     last_accepted: Option<Instant>,
     refusals_in_a_row: u32,
+    /// Why a request without spans was refused, if none has been accepted since.
+    empty_refusal: Option<String>,
     /// Lowered by a timeout, and raised again by each success.
     max_request_bytes: Option<usize>,
     failure_warnings: [Throttle; 2],
@@ -176,6 +181,9 @@ impl Exporter {
                 }
                 Err(failure) => failure,
             };
+            if failure.kind == FailureKind::Refused && self.refuses_all_alike(&failure.why).await {
+                failure.kind = FailureKind::Blocked;
+            }
             let others_get_through = self.judge(&mut part, &mut failure, began);
             if failure.kind == FailureKind::Refused {
                 if part.split_onto(&mut stack) {
@@ -235,6 +243,26 @@ impl Exporter {
         }
     }
 
+    /// One attempt with no spans. The request is not empty, since some servers refuse a POST with no body.
+    pub(super) async fn send_empty(&self) -> Reply {
+        let request = ExportTraceServiceRequest { resource_spans: vec![Default::default()] };
+        self.send(&Payload::Spans(request).into()).await
+    }
+
+    /// Whether a request without spans gets the same refusal, so that no span can be at fault.
+    async fn refuses_all_alike(&self, why: &str) -> bool {
+        let is_due = {
+            let health = self.health();
+            let has_proof = health.last_accepted.is_some_and(|time| time.elapsed() < PROOF_LASTS);
+            !has_proof && health.empty_refusal.is_none() && health.refusals_in_a_row + 1 == REFUSALS_TO_TRY_EMPTY
+        };
+        if is_due && self.kind == ExporterKind::Endpoint {
+            let refusal = self.send_empty().await.err().map(|failure| failure.why);
+            self.health().empty_refusal = refusal;
+        }
+        self.health().empty_refusal.as_deref() == Some(why)
+    }
+
     /// Decides whether a failure is the fault of the part's content, and if so makes it `Refused`.
     /// Gives whether the receiver has taken other requests since the part first failed.
     fn judge(&self, part: &mut Part, failure: &mut Failure, began: Instant) -> bool {
@@ -276,7 +304,7 @@ impl Exporter {
     fn note_accepted(&self, payload: &Payload, Accepted { rejected, message }: &Accepted) {
         let (shown, count) = (&self.shown, payload.count() as u64);
         let mut health = self.health();
-        (health.last_accepted, health.refusals_in_a_row) = (Some(Instant::now()), 0);
+        (health.last_accepted, health.refusals_in_a_row, health.empty_refusal) = (Some(Instant::now()), 0, None);
         health.max_request_bytes =
             health.max_request_bytes.map(|limit| limit + limit / 16).filter(|limit| *limit < MAX_BATCH_BYTES);
         if *rejected == 0 && !message.is_empty() && health.rejection_warning.is_due() {

@@ -39,13 +39,15 @@ struct List {
     entries: BTreeMap<i64, (Arc<ExportItem>, u64)>,
     /// The destination has been given up on.
     abandoned: bool,
+    offered: u64,
     kept: u64,
     lost: u64,
 }
 
-/// What one exporter did not deliver, beside what its health counts as rejected.
+/// What one exporter was given, and what it left behind. A batch that got through in part is left behind whole.
 pub struct Receipt {
     pub exporter: Arc<Exporter>,
+    pub offered: u64,
     /// Written to the dead-letter file.
     pub kept: u64,
     pub lost: u64,
@@ -91,6 +93,7 @@ impl SendQueue<MemoryOutbox> {
         let (item, overflow) = (Arc::new(item), self.outbox.overflow);
         let limit = MAX_BATCH_BYTES as u64 * if overflow == Overflow::Wait { 3 } else { 32 };
         for index in self.indices(item.signal()) {
+            self.list(index).offered += item.count();
             while self.cursors[index].bytes > limit && self.is_worth_waiting(index) {
                 self.advance(CHECK_INTERVAL)?;
             }
@@ -125,8 +128,8 @@ impl SendQueue<MemoryOutbox> {
         let indices = 0..self.cursors.len();
         let receipt = |index| {
             std::mem::take(&mut self.list(index).entries).values().for_each(|(item, _)| self.leave_behind(index, item));
-            let List { kept, lost, .. } = *self.list(index);
-            Receipt { exporter: self.runtime.exporters[index].clone(), kept, lost }
+            let List { offered, kept, lost, .. } = *self.list(index);
+            Receipt { exporter: self.runtime.exporters[index].clone(), offered, kept, lost }
         };
         Ok(indices.map(receipt).collect())
     }

@@ -6,12 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use reqwest::Url;
 use tokio::runtime::{Builder, Handle};
 
 use super::exporter::Transport;
-use super::item::Payload;
 use super::open_spans::{OpenSpans, TIMEOUT_FACTOR};
 use super::otlp::{Endpoint, FileWriter, GrpcClient, HttpClient, Protocol};
 use super::reply::Failure;
@@ -87,11 +85,10 @@ impl ExportRuntime {
         exporter.map(|exporter| exporter.health().clone()).unwrap_or_default()
     }
 
-    /// Sends the endpoint a request with no spans. It is not empty, since some servers refuse a POST with no body.
+    /// Sends the endpoint a request with no spans.
     pub fn try_endpoint(&self) -> Result<(), Failure> {
         let Some(exporter) = self.exporter(ExporterKind::Endpoint) else { return Ok(()) };
-        let request = ExportTraceServiceRequest { resource_spans: vec![Default::default()] };
-        self.handle.block_on(exporter.send(&Payload::Spans(request).into())).map(drop)
+        self.handle.block_on(exporter.send_empty()).map(drop)
     }
 }
 

@@ -263,8 +263,16 @@ fn a_receiver_that_refuses_everything_is_quoted_after_a_few_tries() {
     let scratch = Scratch::new();
     let mut command = scratch.tailspan(["export", "--endpoint", &receiver.url()]);
     command.arg(support::stream("showcase"));
-    assert_says(&run(&mut command).expect_code(1).stderr, "name an experiment");
-    assert!(receiver.attempts() < 20, "{}", receiver.attempts());
+    let said = run(&mut command).expect_code(1).stderr;
+    assert_says(&said, "49 spans not delivered");
+    assert_says(&said, "name an experiment");
+    assert!(receiver.attempts() <= 5, "{}", receiver.attempts());
+    assert!(!scratch.path("home/.local/state/tailspan/undelivered").exists());
+
+    // Here a request without spans tells nothing, and the first two spans are set aside.
+    receiver.behave(|request| if request.spans().is_empty() { Answer::status(200) } else { text_reply(400, "no") });
+    assert_says(&run(&mut command).expect_code(1).stderr, "49 spans not delivered");
+    assert!(receiver.attempts() < 30, "{}", receiver.attempts());
 }
 
 #[test]
