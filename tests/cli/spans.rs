@@ -303,6 +303,8 @@ fn every_span_says_whose_it_is_and_a_model_call_has_its_words() {
             }
             assert_eq!(agent.text("tailspan.project"), Some("demo"));
             let chats = || own.iter().filter(|span| span.operation() == CHAT);
+            let mut replies = chats().filter(|chat| chat.error.is_none());
+            assert!(replies.all(|chat| parsed(chat, "gen_ai.output.messages")[0]["finish_reason"].is_string()));
             let parts: Vec<Value> = chats()
                 .filter(|chat| chat.error.is_none())
                 .flat_map(|chat| parsed(chat, "gen_ai.output.messages")[0]["parts"].as_array().unwrap().clone())

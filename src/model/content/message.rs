@@ -68,9 +68,8 @@ impl Text {
                 part.write(limit, &mut json);
             }
             json.push(b']');
-            if let Some(reason) = finish_reason {
-                field(&mut json, r#","finish_reason":"#, reason);
-            }
+            // The conventions' schema requires a reason, and Phoenix shows no message that lacks one.
+            field(&mut json, r#","finish_reason":"#, finish_reason.unwrap_or("unknown"));
             json.extend_from_slice(b"}]");
             if json.len() <= MAX_VALUE_BYTES {
                 return Some(Self { text: std::str::from_utf8(&json).ok()?.into(), full_length });
