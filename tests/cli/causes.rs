@@ -168,3 +168,24 @@ fn a_call_with_a_very_long_id_meets_its_result() {
     let forest = traces([init(), delegate(&id, "Look"), inside(&id, answer("Found")), returns(&id, "Found"), result()]);
     assert_eq!(forest.outline(), ["claude-code:ok[Agent:ok[Explore:ok]]"]);
 }
+
+#[test]
+fn a_model_call_has_its_counts_under_the_conventions_newer_names_too() {
+    for (stated, reasoning) in [(60, json!(60)), (0, Value::Null)] {
+        let mut reply = answer("Done");
+        reply["message"]["usage"] = json!({
+            "input_tokens": 10, "cache_creation_input_tokens": 7, "output_tokens": 100,
+            "output_tokens_details": {"thinking_tokens": stated},
+        });
+        let [_, transcript] = both(&[reply.clone()], result());
+        let expected = json!({
+            "gen_ai.usage.cache_creation.input_tokens": 7, "gen_ai.usage.cache_write.input_tokens": 7,
+            "gen_ai.usage.reasoning.output_tokens": reasoning,
+        });
+        assert_has(&only(transcript.all(CHAT)).attributes, expected);
+        // With no stop reason, a stream's output count is not final, so neither is its part.
+        reply["message"]["stop_reason"] = Value::Null;
+        let stream = traces([init(), reply, result()]);
+        assert_has(&only(stream.all(CHAT)).attributes, json!({"gen_ai.usage.reasoning.output_tokens": null}));
+    }
+}

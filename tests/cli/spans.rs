@@ -31,7 +31,7 @@ fn a_root_describes_its_run() {
             "gen_ai.provider.name": "anthropic", "tailspan.format": format, "tailspan.agent.version": "2.1.358",
             "tailspan.agent.depth": 0, "tailspan.outcome": "ok", "tailspan.subagents.count": 3,
             "tailspan.subagents.failed": 1, "tailspan.time.source": "recorded", "tailspan.cwd": "/tmp/demo",
-            "tailspan.project": "demo",
+            "tailspan.project": "demo", "gen_ai.agent.version": "2.1.358",
         });
         assert_has(&root.attributes, expected);
         assert_eq!(parsed(root, "gen_ai.output.messages")[0]["parts"][0]["content"], result["result"]);

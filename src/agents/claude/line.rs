@@ -245,6 +245,12 @@ pub struct CacheWrites {
     pub ephemeral_1h_input_tokens: Count,
 }
 
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct OutputDetails {
+    pub thinking_tokens: Count,
+}
+
 object! {
     ApiUsage<'a> {
         input_tokens: Count = "input_tokens",
@@ -252,6 +258,7 @@ object! {
         cache_read_input_tokens: Count = "cache_read_input_tokens",
         cache_creation_input_tokens: Count = "cache_creation_input_tokens",
         cache_creation: Object<CacheWrites> = "cache_creation",
+        output_details: Object<OutputDetails> = "output_tokens_details",
         iterations: Option<&'a RawValue> = "iterations",
         kind: Str<'a> = "type",
         model: Str<'a> = "model",

@@ -32,7 +32,10 @@ pub fn usage(counts: &ApiUsage, output: Option<u64>) -> Usage {
     let cached = cache_read.unwrap_or(0).saturating_add(cache_creation.unwrap_or(0));
     let input = counts.input_tokens.map(|input| input.saturating_add(cached));
     let cache_creation_1h = counts.cache_creation.get().and_then(|writes| writes.ephemeral_1h_input_tokens.0);
-    Usage { input, output, cache_read, cache_creation, cache_creation_1h, reasoning: None }
+    // The CLI also writes 0 where the API gave no count.
+    let reasoning =
+        output.and(counts.output_details.get()).and_then(|it| it.thinking_tokens.filter(|count| *count > 0));
+    Usage { input, output, cache_read, cache_creation, cache_creation_1h, reasoning }
 }
 
 /// The CLI files a refusal and an overlong prompt under `invalid_request`, though it has words for both.
