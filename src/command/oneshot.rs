@@ -95,7 +95,7 @@ impl Reading {
             let sent_on = file.decoder.skip_reason == SkipReason::Otlp && file.match_kind == MatchKind::Named;
             if file.decoder.format.is_some() || sent_on {
                 self.found_any = true;
-            } else if file.modified < self.runner.since() {
+            } else if file.modified < self.runner.since() || file.role == Role::Database && file.inner.is_some() {
                 old += 1;
             } else if file.role != Role::Child && !self.runner.is_unreadable(&file.path)
                 || file.match_kind == MatchKind::Named

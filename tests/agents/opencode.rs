@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rusqlite::Connection;
 
-use crate::forest::Forest;
+use crate::forest::{Forest, assert_says};
 use crate::recording;
 use crate::replay::open_database;
 use crate::rig::Rig;
@@ -36,6 +36,13 @@ fn insert(database: &Connection, events: &[Event]) {
     for event in events {
         database.execute("INSERT INTO event VALUES (?, ?, ?, ?, ?)", event.clone()).unwrap();
     }
+}
+
+/// The statements that add a recording's rows under fresh ids.
+fn rows_of_copy(name: &str) -> String {
+    let dump = fs::read(recording::folder("opencode", name).join("transcripts/opencode.sql")).unwrap();
+    let copy = String::from_utf8(Template::new(&dump).copy(1)).unwrap();
+    copy.split_inclusive(";\n").filter(|statement| statement.starts_with("INSERT")).collect()
 }
 
 /// The spans of a recording's database after `change`.
@@ -143,10 +150,7 @@ fn only_what_is_there_at_the_first_start_is_history_or_too_old() {
         let daemon = site.watch(flags);
         wait_until("the database is read", || site.status()["files"].as_array().is_some_and(|all| all.len() == 1));
         site.wait_for_runs(old_runs);
-        let dump = fs::read(recording::folder("opencode", "showcase").join("transcripts/opencode.sql")).unwrap();
-        let again = String::from_utf8(Template::new(&dump).copy(1)).unwrap();
-        let rows: String = again.split_inclusive(";\n").filter(|statement| statement.starts_with("INSERT")).collect();
-        database.execute_batch(&rows).unwrap();
+        database.execute_batch(&rows_of_copy("showcase")).unwrap();
         site.wait_for_alerts(1);
         site.wait_for_runs(old_runs + 1);
         daemon.stop();
@@ -154,4 +158,16 @@ fn only_what_is_there_at_the_first_start_is_history_or_too_old() {
         assert!(alert["conversation_id"].as_str().unwrap().ends_with("000001"), "{alert}");
         assert_eq!(site.backend.spans().iter().filter(|span| span.is_root()).count(), old_runs + 1);
     }
+}
+
+#[test]
+fn since_picks_whole_conversations() {
+    let scratch = Scratch::new();
+    let database = load(&scratch.path(DATABASE), "showcase");
+    database.execute_batch("UPDATE session SET time_updated = 1; DELETE FROM session WHERE parent_id IS NULL").unwrap();
+    let outcome = run(&mut scratch.tailspan(["export", "--output", "-", "--since", "2020-01-01", "logs"]));
+    assert_says(&outcome.expect_code(1).stderr, "too old");
+    database.execute_batch(&rows_of_copy("background")).unwrap();
+    let recent = Forest::of(&scratch.path("logs"), &["--since", "2020-01-01"]);
+    assert_eq!(recent.outline(), Forest::new(trace("background", "")).outline());
 }

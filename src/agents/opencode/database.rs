@@ -21,7 +21,8 @@ use crate::source::database::RowLog;
 use crate::source::{Layout, file_name};
 
 /// Each record carries its session and that session's root, so that it can be read although earlier events are
-/// pruned. Where the session's row is gone, its first event tells.
+/// pruned. Where the session's row is gone, its first event tells. The table can have many gigabytes, so a first read
+/// with `:since` begins at the oldest session that is wanted, or else at the last row.
 const HEADERS: &str = "
     SELECT e.rowid, e.id, (
         WITH RECURSIVE up(id, depth) AS (
@@ -34,7 +35,7 @@ const HEADERS: &str = "
             ), depth + 1
             FROM up WHERE up.id <> '' AND depth < 1000
         )
-        SELECT iif(coalesce((SELECT time_updated FROM session WHERE id = up.id), :since) >= :since, json_object(
+        SELECT iif(coalesce((SELECT time_updated FROM session WHERE id = up.id), s.time_updated, 0) >= :since, json_object(
             'opencodeEvent', e.type, 'root', up.id, 'sessionID', e.aggregate_id,
             'session', json_object('parentID', s.parent_id, 'directory', s.directory, 'version', s.version,
                                    'time', json_object('created', s.time_created))
@@ -42,7 +43,12 @@ const HEADERS: &str = "
         FROM up WHERE up.id <> '' ORDER BY depth DESC LIMIT 1
     )
     FROM event e LEFT JOIN session s ON s.id = e.aggregate_id
-    WHERE e.rowid > :after ORDER BY e.rowid";
+    WHERE e.rowid > iif(:after >= 0 OR :since = 0, :after, coalesce(
+        (SELECT min((SELECT rowid FROM event WHERE aggregate_id = session.id ORDER BY seq LIMIT 1))
+         FROM session WHERE time_updated >= :since),
+        (SELECT max(rowid) FROM event)
+    ) - 1)
+    ORDER BY e.rowid";
 
 static EVENTS: RowLog = RowLog {
     table: "event",
@@ -61,6 +67,11 @@ fn order_of_key(id: &str) -> Option<u64> {
 pub struct Database;
 
 impl Layout for Database {
+    fn is_auxiliary(&self, path: &Path) -> bool {
+        let name = file_name(path);
+        name.starts_with("opencode") && (name.ends_with(".db-wal") || name.ends_with(".db-shm"))
+    }
+
     /// Other release channels have names such as `opencode-beta.db`.
     fn row_log(&self, path: &Path, is_named: bool) -> Option<&'static RowLog> {
         let name = file_name(path);
