@@ -58,7 +58,8 @@ fn the_core_does_no_io_and_reads_no_clock() {
 #[test]
 fn an_agents_name_stays_in_its_folder() {
     let sources = sources();
-    let folders = sources.iter().filter_map(|(path, _)| path.strip_prefix("agents/")?.strip_suffix("/mod.rs"));
+    let described = sources.iter().filter(|(_, text)| text.contains("pub static AGENT"));
+    let folders = described.filter_map(|(path, _)| path.strip_prefix("agents/")?.strip_suffix("/mod.rs"));
     let mut wrong = Vec::new();
     for agent in folders {
         let is_outside = |path: &str| {
