@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant, SystemTime};
 
+use rusqlite::Connection;
 use serde::de::IgnoredAny;
 use walkdir::WalkDir;
 
@@ -15,16 +16,50 @@ use crate::template::Template;
 const RECORDINGS: [&str; 6] = ["mix-1", "mix-2", "mix-3", "mix-4", "mix-late-turn", "showcase"];
 /// Old enough that no run waits for silence, and too young to count as history.
 const AGE: Duration = Duration::from_secs(60);
+/// Container runtimes split longer lines.
+const CRI_FRAGMENT_BYTES: usize = 16 << 10;
+const CRI_PREFIX: &[u8] = b"2026-01-01T00:00:00.000000000Z stdout ";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Streams,
     Transcripts,
+    CriStreams,
+    /// An agent's own logs: its name, and the recordings in which every run ends.
+    Logs(&'static str, &'static [&'static str]),
+    /// OpenCode's.
+    Database,
 }
 
 impl Kind {
+    pub const CLAUDE_CODE: [Self; 2] = [Self::Streams, Self::Transcripts];
+    pub const OTHERS: [Self; 6] = [
+        Self::CriStreams,
+        Self::Logs("codex", &["followup", "showcase"]),
+        Self::Logs("copilot", &["continued", "nested"]),
+        Self::Logs("gemini", &["resume", "subagent-api-error"]),
+        Self::Logs("qwen", &["background", "continued", "nested"]),
+        Self::Database,
+    ];
+
     pub fn name(self) -> &'static str {
-        if self == Self::Streams { "streams" } else { "transcripts" }
+        match self {
+            Self::Streams => "streams",
+            Self::Transcripts => "transcripts",
+            Self::CriStreams => "cri-streams",
+            Self::Logs(agent, _) => agent,
+            Self::Database => "opencode",
+        }
+    }
+
+    /// The files and folders that are copied.
+    fn sources(self) -> Vec<PathBuf> {
+        match self {
+            Self::Streams | Self::CriStreams => RECORDINGS.map(|name| recording(name).join("stream.jsonl")).into(),
+            Self::Transcripts => RECORDINGS.map(|name| recording(name).join("transcripts")).into(),
+            Self::Logs(agent, names) => names.iter().map(|name| logs(agent, name)).collect(),
+            Self::Database => vec![logs("opencode", "showcase").join("opencode.sql")],
+        }
     }
 }
 
@@ -37,6 +72,10 @@ pub struct Input {
 
 pub fn recording(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings").join(name)
+}
+
+fn logs(agent: &str, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/agents/recordings").join(agent).join(name).join("transcripts")
 }
 
 pub fn files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -62,41 +101,87 @@ impl Input {
     }
 
     pub fn build(kind: Kind, megabytes: u64, folder: &Path) -> Self {
+        let build = if kind == Kind::Database { Self::copy_events } else { Self::copy_files };
+        let input = build(kind, megabytes * 1_000_000, folder);
+        // Writing all this back to disk would otherwise go on during the measurements.
+        rustix::fs::sync();
+        input
+    }
+
+    fn copy_files(kind: Kind, wanted_bytes: u64, folder: &Path) -> Self {
         let (mut templates, mut spans_in_copy) = (Vec::new(), 0);
-        for name in RECORDINGS {
-            let source = recording(name).join(if kind == Kind::Streams { "stream.jsonl" } else { "transcripts" });
-            spans_in_copy += count_spans(&source);
-            for path in files(&source) {
-                let inside = path.strip_prefix(&source).unwrap().to_str().unwrap();
-                let target = if kind == Kind::Streams { format!("{name}.jsonl") } else { inside.to_owned() };
+        for (number, source) in kind.sources().iter().enumerate() {
+            spans_in_copy += count_spans(source);
+            for path in files(source) {
+                let inside = path.strip_prefix(source).unwrap().to_str().unwrap();
+                let target = if source.is_file() { format!("{number}.jsonl") } else { inside.to_owned() };
                 templates.push((Template::new(target.as_bytes()), Template::new(&fs::read(&path).unwrap())));
             }
         }
         let (mut bytes, mut copies) = (0, 0);
-        while bytes < megabytes * 1_000_000 {
+        while bytes < wanted_bytes {
             for (name, body) in &templates {
                 let (name, body) = (String::from_utf8(name.copy(copies)).unwrap(), body.copy(copies));
+                let body = if kind == Kind::CriStreams { as_cri_log(&body) } else { body };
                 write_aged(&folder.join(format!("{copies:05}-{name}")), &body, AGE);
                 bytes += body.len() as u64;
             }
             copies += 1;
         }
-        // Writing all this back to disk would otherwise go on during the measurements.
-        rustix::fs::sync();
         Self { folder: folder.into(), bytes, spans: spans_in_copy * copies }
     }
 
+    /// One database, whose recorded rows are repeated under fresh ids.
+    fn copy_events(kind: Kind, wanted_bytes: u64, folder: &Path) -> Self {
+        fs::create_dir_all(folder).unwrap();
+        let (path, dump) = (folder.join("opencode.db"), fs::read_to_string(&kind.sources()[0]).unwrap());
+        let database = Connection::open(&path).unwrap();
+        database.execute_batch(&dump).unwrap();
+        let spans_in_copy = count_spans(folder);
+        let tables = ["INSERT INTO session ", "INSERT INTO event_sequence ", "INSERT INTO event "];
+        let rows: Vec<&str> = dump.lines().filter(|line| tables.iter().any(|table| line.starts_with(table))).collect();
+        let (template, mut bytes, mut copies) = (Template::new(rows.concat().as_bytes()), 0, 1);
+        database.execute_batch("PRAGMA foreign_keys = OFF; BEGIN").unwrap();
+        while bytes < wanted_bytes {
+            let rows = String::from_utf8(template.copy(copies)).unwrap();
+            database.execute_batch(&rows).unwrap();
+            (bytes, copies) = (bytes + rows.len() as u64, copies + 1);
+        }
+        database.execute_batch("COMMIT").unwrap();
+        Self { folder: folder.into(), bytes, spans: spans_in_copy * copies }
+    }
+
+    /// Reads each line, or each event of a database, and checks it as JSON.
     pub fn floor(&self) -> Duration {
         let (began, mut line) = (Instant::now(), Vec::new());
-        for path in files(&self.folder).filter(|path| path.extension().is_some_and(|extension| extension == "jsonl")) {
-            let mut file = BufReader::with_capacity(256 << 10, File::open(path).unwrap());
-            while file.read_until(b'\n', &mut line).unwrap() > 0 {
-                _ = std::hint::black_box(serde_json::from_slice::<IgnoredAny>(&line));
-                line.clear();
+        let check = |json: &[u8]| _ = std::hint::black_box(serde_json::from_slice::<IgnoredAny>(json));
+        for path in files(&self.folder) {
+            if path.extension().is_some_and(|extension| extension == "db") {
+                let database = Connection::open(path).unwrap();
+                let mut query = database.prepare("SELECT data FROM event").unwrap();
+                query.query_map([], |row| Ok(check(row.get_ref(0)?.as_bytes()?))).unwrap().for_each(Result::unwrap);
+            } else if path.extension().is_some_and(|extension| extension == "jsonl") {
+                let mut file = BufReader::with_capacity(256 << 10, File::open(path).unwrap());
+                while file.read_until(b'\n', &mut line).unwrap() > 0 {
+                    check(line.strip_prefix(CRI_PREFIX).map_or(&line, |flag_and_json| &flag_and_json[2..]));
+                    line.clear();
+                }
             }
         }
         began.elapsed()
     }
+}
+
+fn as_cri_log(stream: &[u8]) -> Vec<u8> {
+    let mut log = Vec::new();
+    for line in stream.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+        let mut fragments = line.chunks(CRI_FRAGMENT_BYTES).peekable();
+        while let Some(fragment) = fragments.next() {
+            let flag = if fragments.peek().is_some() { b"P " } else { b"F " };
+            log.extend([CRI_PREFIX, flag, fragment, b"\n"].concat());
+        }
+    }
+    log
 }
 
 fn count_spans(input: &Path) -> u64 {

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 
 use crate::inputs::{Input, recording, write_aged};
@@ -18,9 +19,9 @@ const IDLE_FILES: u64 = 10_000;
 /// Long enough for two of the daemon's sweeps.
 const IDLE_TIME: Duration = Duration::from_secs(120);
 const SETTLING_TIME: Duration = Duration::from_secs(5);
-const STREAMS: u64 = 100;
+const STREAMS: u64 = 1_000;
 /// Each stream gets a line this often.
-const LINE_INTERVAL: Duration = Duration::from_millis(50);
+const LINE_INTERVAL: Duration = Duration::from_millis(500);
 
 fn watch(home: &Path, folder: &Path, receiver: &Receiver) -> Running {
     Running::start(tailspan(home).args(["watch", "--endpoint", &receiver.url]).arg(folder))
@@ -46,7 +47,7 @@ fn caught_up(home: &Path, files: u64) -> Running {
 pub fn idle() {
     let home = tempfile::tempdir().unwrap();
     let running = caught_up(home.path(), 1);
-    report("Idle `watch` after one run: memory", &format!("{:.1} MB", running.resident_megabytes()), "15 MB", "8 MB");
+    report("Idle `watch` after one run: memory", &format!("{:.1} MB", running.resident_megabytes()), "13 MB", "8 MB");
     running.stop();
 
     let home = tempfile::tempdir().unwrap();
@@ -57,13 +58,16 @@ pub fn idle() {
     report(
         "Idle `watch` over 10,000 files: share of one core",
         &format!("{share:.2}% (in {:.0} MB)", running.resident_megabytes()),
-        "1%",
         "0.1%",
+        "",
     );
     running.stop();
 }
 
 pub fn latency() {
+    // Each stream is an open file here.
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
     let (home, receiver) = (tempfile::tempdir().unwrap(), Receiver::start(true));
     let folder = home.path().join("input");
     fs::create_dir(&folder).unwrap();
@@ -96,7 +100,7 @@ pub fn latency() {
     delays.sort();
     let percentile = |share: usize| delays[delays.len() * share / 100].as_secs_f64() * 1e3;
     let result = format!("{:.1} ms (median {:.1} ms, of {})", percentile(99), percentile(50), delays.len());
-    report("A tool's result line to its span, 99th percentile, 100 live streams", &result, "250 ms", "50 ms");
+    report("A tool's result line to its span, 99th percentile, 1,000 live streams", &result, "50 ms", "10 ms");
 }
 
 /// The call that a line is the result of. The receipt of a background subagent is no result.

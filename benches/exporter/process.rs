@@ -20,7 +20,8 @@ pub fn isolated(program: impl AsRef<OsStr>, home: &Path) -> Command {
 }
 
 pub fn tailspan(home: &Path) -> Command {
-    isolated(env!("CARGO_BIN_EXE_tailspan"), home)
+    let binary = crate::value_of("--binary").unwrap_or_else(|| env!("CARGO_BIN_EXE_tailspan").into());
+    isolated(std::path::absolute(binary).unwrap(), home)
 }
 
 #[derive(Clone, Copy, Default)]

@@ -1,4 +1,4 @@
-//! Reading a backlog, with `export` and with `watch`.
+//! Reading a backlog, with `export`, `watch` and `stats`.
 
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ const ROUNDS: usize = 5;
 pub enum Mode {
     Export,
     Watch,
+    Stats,
 }
 
 impl Mode {
@@ -20,19 +21,21 @@ impl Mode {
         match self {
             Self::Export => "export",
             Self::Watch => "watch",
+            Self::Stats => "stats",
         }
     }
 
-    /// From the start of the process until the receiver has every span.
+    /// From the start of the process until the receiver has every span, or the table is printed.
     pub fn measure(self, input: &Input) -> Cost {
         let (home, receiver) = (tempfile::tempdir().unwrap(), Receiver::start(false));
-        let running =
-            Running::start(tailspan(home.path()).args([self.name(), "--endpoint", &receiver.url]).arg(&input.folder));
+        let mut command = tailspan(home.path());
+        command.arg(self.name()).arg(&input.folder);
+        if matches!(self, Self::Stats) {
+            return Running::start(&mut command).wait();
+        }
+        let running = Running::start(command.args(["--endpoint", &receiver.url]));
         receiver.wait_for(input.spans);
-        let cost = match self {
-            Self::Export => running.wait(),
-            Self::Watch => running.stop(),
-        };
+        let cost = if matches!(self, Self::Watch) { running.stop() } else { running.wait() };
         assert_eq!(receiver.take().spans, input.spans);
         cost
     }
@@ -49,29 +52,32 @@ fn typical(costs: &[Cost]) -> Cost {
     Cost { time: median(costs.iter().map(|cost| cost.time).collect()), peak_megabytes }
 }
 
+/// What is measured on a kind of input, with the time over the floor's that it must reach, and the aim.
+fn targets(kind: Kind) -> Vec<(Mode, &'static str, &'static str)> {
+    let (export, watch) = ((Mode::Export, "3.5×", "2×"), (Mode::Watch, "5.5×", "3×"));
+    match kind {
+        Kind::Streams => vec![export, watch],
+        Kind::Transcripts => vec![export, watch, (Mode::Stats, "2×", "1×")],
+        _ => vec![(Mode::Export, "5×", "3×")],
+    }
+}
+
 pub fn against_floor(kind: Kind, input: &Input) {
-    // Taken in turns, so that a slow moment of the machine hits all three alike.
-    let rounds: Vec<(Duration, [Cost; 2])> =
-        (0..ROUNDS).map(|_| (input.floor(), [Mode::Export, Mode::Watch].map(|mode| mode.measure(input)))).collect();
-    let (floor, megabytes, kind) =
-        (median(rounds.iter().map(|round| round.0).collect()), input.bytes as f64 / 1e6, kind.name());
+    let (targets, kind) = (targets(kind), kind.name());
+    // Taken in turns, so that a slow moment of the machine hits all alike.
+    let round = |_| (input.floor(), targets.iter().map(|(mode, ..)| mode.measure(input)).collect());
+    let (floors, rounds): (Vec<Duration>, Vec<Vec<Cost>>) = (0..ROUNDS).map(round).unzip();
+    let (floor, megabytes) = (median(floors), input.bytes as f64 / 1e6);
     let speed = |time: Duration| format!("{:.2} s, {:.0} MB/s", time.as_secs_f64(), megabytes / time.as_secs_f64());
     report(&format!("Floor, {megabytes:.0} MB of {kind} ({} spans)", input.spans), &speed(floor), "", "");
-    for (index, (mode, must, aim)) in [(Mode::Export, "5×", "2×"), (Mode::Watch, "10×", "4×")].into_iter().enumerate()
-    {
-        let cost = typical(&rounds.iter().map(|round| round.1[index]).collect::<Vec<_>>());
+    for (index, (mode, must, aim)) in targets.iter().enumerate() {
+        let cost = typical(&rounds.iter().map(|round| round[index]).collect::<Vec<_>>());
         let ratio = cost.time.div_duration_f64(floor);
         report(
-            &format!("`{}` of {kind}: time over the floor's", mode.name()),
-            &format!("{ratio:.1}× ({})", speed(cost.time)),
-            must,
-            aim,
-        );
-        report(
-            &format!("`{}` of {kind}: peak memory", mode.name()),
-            &format!("{:.0} MB", cost.peak_megabytes),
-            "64 MB",
-            "32 MB",
+            &format!("`{}` of {kind}: time over the floor's, peak memory", mode.name()),
+            &format!("{ratio:.1}× ({}), {:.0} MB", speed(cost.time), cost.peak_megabytes),
+            &format!("{must}, 48 MB"),
+            &format!("{aim}, 32 MB"),
         );
     }
 }
@@ -86,7 +92,7 @@ pub fn at_ten_times(kind: Kind, small: &Input, large: &Input) {
         report(
             &format!("`{}` of ten times the {}: time, peak memory", mode.name(), kind.name()),
             &result,
-            "11×, 1.5×",
+            "11×, 1.3×",
             "",
         );
     }
