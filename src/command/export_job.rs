@@ -6,9 +6,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::config::UsageError;
-use crate::export::otlp::request;
+use crate::export::otlp::Batch;
 use crate::export::{
-    Batcher, DeadLetterFile, Destinations, ExportItem, ExportRuntime, ExporterKind, MemoryOutbox, Overflow, Receipt,
+    Batcher, DeadLetterFile, Destinations, ExportRuntime, ExporterKind, MemoryOutbox, Overflow, Payload, Receipt,
     SendQueue, Signal,
 };
 use crate::log::{counted, shell_word};
@@ -81,14 +81,15 @@ impl ExportJob {
                 self.queue.batcher.add(span, true);
             }
         }
-        for (mut request, bytes) in finished.requests {
-            let is_wanted =
-                |trace| self.wanted.as_ref().is_none_or(|prefix| format!("{trace:032x}").starts_with(prefix));
-            request::retain(&mut request, is_wanted);
-            let item = ExportItem::Request(request);
-            if item.count() > 0 {
-                self.spans += item.count();
-                self.queue.send(item, bytes)?;
+        for request in finished.requests {
+            let mut batch = Batch::from(request);
+            if let Some(prefix) = &self.wanted {
+                let trace = |id: &[u8]| id.try_into().map_or(0, u128::from_be_bytes);
+                batch = batch.retain(|span| format!("{:032x}", trace(&span.trace_id)).starts_with(prefix));
+            }
+            if batch.count > 0 {
+                self.spans += batch.count as u64;
+                self.queue.send(&Payload::Spans(batch))?;
             }
         }
         // Files are cut by size alone, so that the same input gives the same requests.

@@ -49,8 +49,8 @@ pub struct FinishedSpans {
     pub cut_off: Vec<u64>,
     /// The roots of the runs that began, without history and copied runs.
     pub started: Vec<SpanRef>,
-    /// OTLP/JSON requests that were found in the input, each with its length in bytes.
-    pub requests: Vec<(ExportTraceServiceRequest, usize)>,
+    /// OTLP/JSON requests that were found in the input.
+    pub requests: Vec<ExportTraceServiceRequest>,
 }
 
 /// What the engine is lent for one call.

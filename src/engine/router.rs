@@ -31,7 +31,7 @@ impl Engine {
             Some(Content::Otlp(request)) => {
                 state.skip_reason = SkipReason::Otlp;
                 match origin.forwards_otlp.then(|| serde_json::from_str(request)) {
-                    Some(Ok(parsed)) => self.finished.requests.push((parsed, request.len())),
+                    Some(Ok(parsed)) => self.finished.requests.push(parsed),
                     Some(Err(_)) => self.stats.line_error(state, &origin.path, LineError::NotOtlp),
                     None => {}
                 }

@@ -1,62 +1,59 @@
 //! Groups finished spans into batches of a bounded size, and raises their alerts.
 
-use std::sync::Arc;
-
-use super::ExportItem;
+use super::Payload;
 use super::alert::{Alert, AlertKind, TraceUrl};
-use super::otlp::{Batch, Envelope};
+use super::otlp::{Envelope, encode};
+use crate::model::attribute::Name;
 use crate::model::span::{Resource, Span, Stuck};
 
 /// Well under what receivers take, and small enough to be encoded within a processor's cache.
 /// A span that is larger goes alone.
-pub const MAX_BATCH_BYTES: usize = 512 << 10;
-const ALERT_BYTES: usize = 1 << 10;
+pub const MAX_BATCH_BYTES: usize = 384 << 10;
 
 #[derive(Debug)]
 pub struct Batcher {
-    pub envelope: Arc<Envelope>,
+    pub envelope: Envelope,
     pub trace_url: TraceUrl,
     alert_on: Vec<AlertKind>,
     /// The resource of the latest span, and `envelope` with that.
-    labelled: (Resource, Arc<Envelope>),
-    open: Option<Batch>,
-    open_bytes: usize,
-    /// What can be queued, each with an estimate of its size in a request.
-    pub(super) ready: Vec<(ExportItem, usize)>,
+    labelled: (Resource, Envelope),
+    /// The batch that is being filled: its service, its spans in protobuf, and how many those are.
+    service: Name,
+    spans: Vec<u8>,
+    count: usize,
+    /// What can be queued.
+    pub(super) ready: Vec<Payload>,
 }
 
 impl Batcher {
     pub fn new(envelope: Envelope, trace_url: TraceUrl, alert_on: Vec<AlertKind>) -> Self {
-        let envelope = Arc::new(envelope);
         Self {
             labelled: (None, envelope.clone()),
             envelope,
             trace_url,
             alert_on,
-            open: None,
-            open_bytes: 0,
+            service: Name::default(),
+            spans: Vec::new(),
+            count: 0,
             ready: Vec::new(),
         }
     }
 
     pub fn add(&mut self, span: Span, may_alert: bool) {
-        if span.resource != self.labelled.0 {
+        if span.resource != self.labelled.0 || span.service != self.service {
             self.flush();
-            self.labelled = (span.resource.clone(), self.envelope.with(&span.resource).into());
+            self.labelled = (span.resource.clone(), self.envelope.with(&span.resource));
+            self.service = span.service.clone();
         }
         if let Some(kind) = AlertKind::of(&span).filter(|kind| may_alert && self.alert_on.contains(kind)) {
             self.add_alert(Alert::new(kind, &span, &self.labelled.1, &self.trace_url));
         }
-        let weight = span.weight();
-        let is_full = self.open_bytes + weight > MAX_BATCH_BYTES;
-        if is_full || self.open.as_ref().is_some_and(|batch| !batch.takes(&span)) {
-            self.flush();
+        let before = self.spans.len();
+        encode::span(&mut self.spans, &span, &self.labelled.1);
+        if self.spans.len() > MAX_BATCH_BYTES {
+            self.close_batch(before);
         }
-        self.open_bytes += weight;
-        // After one full batch, the next is likely to fill too.
-        let new =
-            || Batch::new(self.labelled.1.clone(), span.service.clone(), if is_full { MAX_BATCH_BYTES } else { 0 });
-        self.open.get_or_insert_with(new).push(&span);
+        self.count += 1;
     }
 
     pub fn add_stuck(&mut self, stuck: &Stuck) {
@@ -67,7 +64,7 @@ impl Batcher {
     }
 
     pub fn add_alert(&mut self, alert: Alert) {
-        self.ready.push((ExportItem::Alert(alert.into()), ALERT_BYTES));
+        self.ready.push(Payload::Alerts(vec![alert]));
     }
 
     /// Where a person finds a span: its link, or else its trace id.
@@ -78,8 +75,16 @@ impl Batcher {
 
     /// Closes the batch that is being filled.
     pub fn flush(&mut self) {
-        if let Some(batch) = self.open.take() {
-            self.ready.push((ExportItem::Batch(batch), std::mem::take(&mut self.open_bytes)));
+        self.close_batch(self.spans.len());
+        self.spans = Vec::new();
+    }
+
+    /// Makes a batch of the spans that end at this offset.
+    fn close_batch(&mut self, end: usize) {
+        let count = std::mem::take(&mut self.count);
+        if count > 0 {
+            self.ready.push(Payload::Spans(encode::batch(&self.labelled.1, &self.service, &self.spans[..end], count)));
+            self.spans.drain(..end);
         }
     }
 }

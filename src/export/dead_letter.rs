@@ -8,9 +8,9 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Context;
 
+use super::Payload;
 use super::Signal;
 use super::alert::Alert;
-use super::item::Payload;
 use super::otlp::FileWriter;
 use crate::model::time::Time;
 

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use tokio::sync::Notify;
 
+use super::Payload;
 use super::batcher::MAX_BATCH_BYTES;
-use super::item::Payload;
 use super::otlp::{FileWriter, GrpcClient, HttpClient};
 use super::reply::{Accepted, Failure, FailureKind, Reply};
 use super::webhook::Webhook;
-use super::{DeadLetterFile, ExportItem, Filter, Signal};
+use super::{DeadLetterFile, Filter, Signal};
 use crate::log::Throttle;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -101,7 +101,7 @@ pub struct Exporter {
     /// The destination, as a log may show it.
     pub shown: String,
     transport: Transport,
-    filter: Filter,
+    pub(super) filter: Filter,
     dead_letters: Arc<DeadLetterFile>,
     /// A command that reports at its end does not also log each failure.
     logs: bool,
@@ -154,18 +154,13 @@ impl Exporter {
         if self.kind == ExporterKind::Endpoint { 3 + self.health().stuck } else { 1 }
     }
 
-    /// An item as it may leave the process.
-    pub(super) fn payload(&self, item: &ExportItem) -> anyhow::Result<Payload> {
-        item.payload().map(|payload| self.filter.apply(payload))
-    }
-
     /// Returns when all of `payload` has been taken, rejected or set aside. It never gives up.
     pub(super) async fn deliver(&self, payload: Payload) {
         let mut stack = vec![Part { payload: payload.into(), failures: 0, first_failure: None }];
         let (mut retries, mut is_stuck) = (0, false);
         while let Some(mut part) = stack.pop() {
             let limit = self.health().max_request_bytes;
-            if limit.is_some_and(|limit| part.payload.span_bytes() > limit) && part.split_onto(&mut stack) {
+            if limit.is_some_and(|limit| part.payload.bytes() > limit) && part.split_onto(&mut stack) {
                 continue;
             }
             loop {
@@ -227,8 +222,8 @@ impl Exporter {
     /// One attempt.
     pub(super) async fn send(&self, payload: &Arc<Payload>) -> Reply {
         match (&self.transport, &**payload) {
-            (Transport::Http(client), Payload::Spans(request)) => client.send(request).await,
-            (Transport::Grpc(client), Payload::Spans(request)) => client.send(request).await,
+            (Transport::Http(client), Payload::Spans(batch)) => client.send(batch).await,
+            (Transport::Grpc(client), Payload::Spans(batch)) => client.send(batch).await,
             (Transport::Webhook(webhook), Payload::Alerts(alerts)) => webhook.send(alerts).await,
             (Transport::File(writer), _) => {
                 // On a thread of its own, since a full pipe must not hold up the other exporters or the probes.
@@ -246,7 +241,7 @@ impl Exporter {
     /// One attempt with no spans. The request is not empty, since some servers refuse a POST with no body.
     pub(super) async fn send_empty(&self) -> Reply {
         let request = ExportTraceServiceRequest { resource_spans: vec![Default::default()] };
-        self.send(&Payload::Spans(request).into()).await
+        self.send(&Payload::Spans(request.into()).into()).await
     }
 
     /// Whether a request without spans gets the same refusal, so that no span can be at fault.
@@ -302,7 +297,7 @@ impl Exporter {
     }
 
     fn note_accepted(&self, payload: &Payload, Accepted { rejected, message }: &Accepted) {
-        let (shown, count) = (&self.shown, payload.count() as u64);
+        let (shown, count) = (&self.shown, payload.count());
         let mut health = self.health();
         (health.last_accepted, health.refusals_in_a_row, health.empty_refusal) = (Some(Instant::now()), 0, None);
         health.max_request_bytes =
@@ -349,8 +344,9 @@ impl Exporter {
         health.is_unreachable = matches!(kind, FailureKind::Transient { .. } | FailureKind::TimedOut);
         health.set_error(problem);
         // A timeout does not show that the receiver is down while a smaller request is still to be tried.
-        if *kind == FailureKind::TimedOut && payload.count() > 1 && payload.span_bytes() > MIN_REQUEST_BYTES {
-            health.max_request_bytes = Some((payload.span_bytes() / 4).max(MIN_REQUEST_BYTES));
+        let can_shrink = payload.signal() == Signal::Spans && payload.count() > 1;
+        if *kind == FailureKind::TimedOut && can_shrink && payload.bytes() > MIN_REQUEST_BYTES {
+            health.max_request_bytes = Some((payload.bytes() / 4).max(MIN_REQUEST_BYTES));
         } else {
             health.failing_since.get_or_insert(began);
         }

@@ -4,7 +4,7 @@ use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::trace::v1::Span;
 
-use super::item::Payload;
+use super::Payload;
 use super::otlp::encode::{TRUNCATED, pair};
 use crate::model::content::{Kind, Kinds, Policy};
 use crate::model::event::{Ending, ErrorType};
@@ -24,15 +24,16 @@ impl Filter {
             Payload::Alerts(alerts) => {
                 policy.inspect(|policy| alerts.iter_mut().for_each(|alert| alert.narrow(policy)));
             }
-            Payload::Spans(request) => {
-                let scopes = request.resource_spans.iter_mut().flat_map(|resource| &mut resource.scope_spans);
-                for span in scopes.flat_map(|scope| &mut scope.spans) {
+            Payload::Spans(_) if policy.is_none() && self.max_value_chars.is_none() => {}
+            Payload::Spans(batch) => {
+                *batch = batch.retain(|span| {
                     policy.as_ref().inspect(|policy| narrow(span, policy));
                     if let Some(limit) = self.max_value_chars {
                         cut(&mut span.attributes, limit);
                         span.events.iter_mut().for_each(|event| cut(&mut event.attributes, limit));
                     }
-                }
+                    true
+                });
             }
         }
         payload

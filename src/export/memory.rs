@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::batcher::MAX_BATCH_BYTES;
-use super::{Batcher, ExportItem, ExportRuntime, Exporter, ExporterKind, Outbox, QueuedBatch, SendQueue, Signal};
+use super::{Batcher, ExportRuntime, Exporter, ExporterKind, Outbox, Payload, QueuedBatch, SendQueue, Signal};
 
 /// How long a destination may fail before a command that can be run again gives up on it.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -35,8 +35,8 @@ pub struct MemoryOutbox {
 
 #[derive(Default)]
 struct List {
-    /// Items and their sizes, by id.
-    entries: BTreeMap<i64, (Arc<ExportItem>, u64)>,
+    /// By id.
+    entries: BTreeMap<i64, Payload>,
     /// The destination has been given up on.
     abandoned: bool,
     offered: u64,
@@ -56,19 +56,19 @@ pub struct Receipt {
 impl Outbox for MemoryOutbox {
     type Storage = ();
 
-    fn push(&mut self, to: ExporterKind, item: &Arc<ExportItem>, bytes: u64) -> anyhow::Result<u64> {
+    fn push(&mut self, to: ExporterKind, payload: &Payload) -> anyhow::Result<u64> {
         self.last_id += 1;
-        self.lists[to as usize].entries.insert(self.last_id, (item.clone(), bytes));
-        Ok(bytes)
+        self.lists[to as usize].entries.insert(self.last_id, payload.clone());
+        Ok(payload.bytes() as u64)
     }
 
     fn next(&self, (): &(), to: ExporterKind, after: i64) -> anyhow::Result<Option<QueuedBatch>> {
         let entry = self.lists[to as usize].entries.range(after + 1..).next();
-        Ok(entry.map(|(&id, (item, bytes))| QueuedBatch {
+        Ok(entry.map(|(&id, payload)| QueuedBatch {
             id,
-            count: item.count(),
-            bytes: *bytes,
-            item: Ok(item.clone()),
+            count: payload.count(),
+            bytes: payload.bytes() as u64,
+            payload: Ok(payload.clone()),
         }))
     }
 
@@ -84,14 +84,14 @@ impl SendQueue<MemoryOutbox> {
 
     /// Sends what the batcher has ready.
     pub fn send_ready(&mut self) -> anyhow::Result<()> {
-        std::mem::take(&mut self.batcher.ready).into_iter().try_for_each(|(item, bytes)| self.send(item, bytes))?;
+        std::mem::take(&mut self.batcher.ready).into_iter().try_for_each(|payload| self.send(&payload))?;
         self.advance(Duration::ZERO)
     }
 
     /// Queues an item, after waiting for room where [`Overflow`] says so.
-    pub fn send(&mut self, item: ExportItem, bytes: usize) -> anyhow::Result<()> {
-        let (item, overflow) = (Arc::new(item), self.outbox.overflow);
-        let limit = MAX_BATCH_BYTES as u64 * if overflow == Overflow::Wait { 3 } else { 32 };
+    pub fn send(&mut self, item: &Payload) -> anyhow::Result<()> {
+        let overflow = self.outbox.overflow;
+        let limit = MAX_BATCH_BYTES as u64 * if overflow == Overflow::Wait { 4 } else { 40 };
         for index in self.indices(item.signal()) {
             self.list(index).offered += item.count();
             while self.cursors[index].bytes > limit && self.is_worth_waiting(index) {
@@ -100,9 +100,9 @@ impl SendQueue<MemoryOutbox> {
             let is_full = self.cursors[index].bytes > limit;
             self.list(index).abandoned |= is_full && overflow == Overflow::Wait;
             if is_full || self.list(index).abandoned {
-                self.leave_behind(index, &item);
+                self.leave_behind(index, item);
             } else {
-                self.push(index, &item, bytes)?;
+                self.push(index, item)?;
             }
         }
         self.advance(Duration::ZERO)
@@ -127,7 +127,7 @@ impl SendQueue<MemoryOutbox> {
         }
         let indices = 0..self.cursors.len();
         let receipt = |index| {
-            std::mem::take(&mut self.list(index).entries).values().for_each(|(item, _)| self.leave_behind(index, item));
+            std::mem::take(&mut self.list(index).entries).values().for_each(|item| self.leave_behind(index, item));
             let List { offered, kept, lost, .. } = *self.list(index);
             Receipt { exporter: self.runtime.exporters[index].clone(), offered, kept, lost }
         };
@@ -155,11 +155,11 @@ impl SendQueue<MemoryOutbox> {
 
     /// Spans from files are not kept, since the command can be run again. Doing that would repeat the alerts that did
     /// arrive, so alerts are always kept.
-    fn leave_behind(&mut self, index: usize, item: &ExportItem) {
+    fn leave_behind(&mut self, index: usize, item: &Payload) {
         let (exporter, file) = (&self.runtime.exporters[index], &self.runtime.dead_letters);
         let list = &mut self.outbox.lists[exporter.kind as usize];
         if self.outbox.overflow != Overflow::Wait || item.signal() == Signal::Alerts {
-            match exporter.payload(item).and_then(|payload| Ok(file.write(&payload)?)) {
+            match file.write(&exporter.filter.apply(item.clone())) {
                 Ok(()) => return list.kept += item.count(),
                 Err(error) if list.lost == 0 => {
                     tracing::error!("cannot write to {}: {error}", file.path(item.signal()).display());

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::alert::TraceUrl;
 use super::reply::{Failure, FailureKind};
-use super::{Batcher, ExportItem, Exporter, ExporterKind, Outbox, SendQueue};
+use super::{Batcher, Exporter, ExporterKind, Outbox, Payload, SendQueue};
 use crate::model::span::Span;
 use crate::model::time::Time;
 
@@ -129,7 +129,7 @@ impl<O: Outbox> SendQueue<O> {
         sender.next_turn = Instant::now() + sender.interval;
         changes().into_iter().for_each(|(conversation, spans)| sender.update(conversation, spans));
 
-        let mut batcher = Batcher::new((*self.batcher.envelope).clone(), TraceUrl::default(), Vec::new());
+        let mut batcher = Batcher::new(self.batcher.envelope.clone(), TraceUrl::default(), Vec::new());
         for copy in sender.open.values_mut().flat_map(BTreeMap::values_mut).filter_map(OpenSpan::take_copy) {
             batcher.add(copy, false);
         }
@@ -151,10 +151,9 @@ impl<O: Outbox> SendQueue<O> {
     }
 }
 
-async fn send_once(exporter: &Exporter, batches: Vec<(ExportItem, usize)>) -> Result<(), Failure> {
-    for (batch, _) in batches {
-        let payload = exporter.payload(&batch).map_err(|error| FailureKind::Refused.because(error.to_string()))?;
-        exporter.send(&payload.into()).await?;
+async fn send_once(exporter: &Exporter, batches: Vec<Payload>) -> Result<(), Failure> {
+    for batch in batches {
+        exporter.send(&exporter.filter.apply(batch).into()).await?;
     }
     Ok(())
 }

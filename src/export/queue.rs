@@ -4,23 +4,23 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
+use super::Payload;
 use super::batcher::MAX_BATCH_BYTES;
-use super::item::Payload;
-use super::{Batcher, ExportItem, ExportRuntime, Exporter, ExporterKind, Signal};
+use super::{Batcher, ExportRuntime, Exporter, ExporterKind, Signal};
 
-/// Small batches are merged into one request up to this size. A stored span is about half its size in a request.
-const MAX_MERGED_BYTES: u64 = MAX_BATCH_BYTES as u64 / 4;
+/// Small batches are merged into one request up to this size.
+const MAX_MERGED_BYTES: usize = MAX_BATCH_BYTES / 2;
 /// These bound an exporter's deliveries when later ones pass those that are stuck.
 const MAX_IN_FLIGHT: usize = 64;
-const MAX_IN_FLIGHT_BYTES: u64 = 8 * MAX_BATCH_BYTES as u64;
+const MAX_IN_FLIGHT_BYTES: usize = 8 * MAX_BATCH_BYTES;
 
 /// Keeps a list for each exporter, in memory or in SQLite.
 pub trait Outbox {
     /// What it reads from, where that belongs to someone else.
     type Storage;
 
-    /// `bytes` estimates the item's size. Gives the size that it takes here.
-    fn push(&mut self, to: ExporterKind, item: &Arc<ExportItem>, bytes: u64) -> anyhow::Result<u64>;
+    /// Gives the size that it takes here.
+    fn push(&mut self, to: ExporterKind, payload: &Payload) -> anyhow::Result<u64>;
     /// The first entry with an id above `after`. Ids start at 1.
     fn next(&self, storage: &Self::Storage, to: ExporterKind, after: i64) -> anyhow::Result<Option<QueuedBatch>>;
     fn acknowledge(&mut self, to: ExporterKind, id: i64);
@@ -29,9 +29,16 @@ pub trait Outbox {
 pub struct QueuedBatch {
     pub id: i64,
     pub count: u64,
+    /// What it takes in the outbox.
     pub bytes: u64,
     /// An error if it cannot be decoded.
-    pub item: anyhow::Result<Arc<ExportItem>>,
+    pub payload: anyhow::Result<Payload>,
+}
+
+impl QueuedBatch {
+    fn request_bytes(&self) -> usize {
+        self.payload.as_ref().map_or(0, Payload::bytes)
+    }
 }
 
 /// One exporter's progress through its list.
@@ -39,13 +46,13 @@ pub struct QueuedBatch {
 pub(super) struct Cursor {
     last_sent: i64,
     in_flight: usize,
-    in_flight_bytes: u64,
+    in_flight_bytes: usize,
     /// Of all that waits for delivery.
     pub count: u64,
     pub bytes: u64,
 }
 
-/// An exporter's index, and the entries that it is through with: each is delivered, or else has an error as its item.
+/// An exporter's index, and the entries that it is through with: each is delivered, or else has an error as its payload.
 type Delivery = (usize, Vec<QueuedBatch>);
 
 pub struct SendQueue<O> {
@@ -93,16 +100,15 @@ impl<O: Outbox> SendQueue<O> {
 
     /// Moves what the batcher has ready into the outbox.
     pub fn push_ready(&mut self) -> anyhow::Result<()> {
-        for (item, bytes) in std::mem::take(&mut self.batcher.ready) {
-            let item = Arc::new(item);
-            self.indices(item.signal()).into_iter().try_for_each(|index| self.push(index, &item, bytes))?;
+        for payload in std::mem::take(&mut self.batcher.ready) {
+            self.indices(payload.signal()).into_iter().try_for_each(|index| self.push(index, &payload))?;
         }
         Ok(())
     }
 
-    pub(super) fn push(&mut self, index: usize, item: &Arc<ExportItem>, bytes: usize) -> anyhow::Result<()> {
-        self.cursors[index].bytes += self.outbox.push(self.runtime.exporters[index].kind, item, bytes as u64)?;
-        self.cursors[index].count += item.count();
+    pub(super) fn push(&mut self, index: usize, payload: &Payload) -> anyhow::Result<()> {
+        self.cursors[index].bytes += self.outbox.push(self.runtime.exporters[index].kind, payload)?;
+        self.cursors[index].count += payload.count();
         Ok(())
     }
 
@@ -112,11 +118,11 @@ impl<O: Outbox> SendQueue<O> {
         for (index, entries) in first.into_iter().chain(self.done.1.try_iter()) {
             let (cursor, exporter) = (&mut self.cursors[index], &self.runtime.exporters[index]);
             cursor.in_flight -= 1;
-            for QueuedBatch { id, count, bytes, item } in entries {
-                cursor.in_flight_bytes -= bytes;
+            cursor.in_flight_bytes -= entries.iter().map(QueuedBatch::request_bytes).sum::<usize>();
+            for QueuedBatch { id, count, bytes, payload } in entries {
                 cursor.bytes = cursor.bytes.saturating_sub(bytes);
                 cursor.count = cursor.count.saturating_sub(count);
-                let Err(error) = item else {
+                let Err(error) = payload else {
                     self.outbox.acknowledge(exporter.kind, id);
                     continue;
                 };
@@ -141,14 +147,15 @@ impl<O: Outbox> SendQueue<O> {
                 && cursor.in_flight < exporter.concurrency().min(MAX_IN_FLIGHT)
                 && cursor.in_flight_bytes < MAX_IN_FLIGHT_BYTES
             {
-                let mut entries = next_entries(&self.outbox, storage, exporter, cursor.last_sent)?;
+                let entries = next_entries(&self.outbox, storage, exporter, cursor.last_sent)?;
                 let Some(last) = entries.last() else { break };
                 (cursor.last_sent, cursor.in_flight) = (last.id, cursor.in_flight + 1);
-                cursor.in_flight_bytes += entries.iter().map(|entry| entry.bytes).sum::<u64>();
+                cursor.in_flight_bytes += entries.iter().map(QueuedBatch::request_bytes).sum::<usize>();
                 let (exporter, done, wake) = (exporter.clone(), self.done.0.clone(), self.wake.clone());
                 self.runtime.handle.spawn(async move {
-                    if let Some(payload) = unpack(&exporter, &mut entries) {
-                        exporter.deliver(payload).await;
+                    let whole: Vec<Payload> = entries.iter().flat_map(|entry| &entry.payload).cloned().collect();
+                    if !whole.is_empty() {
+                        exporter.deliver(exporter.filter.apply(Payload::join(&whole))).await;
                     }
                     _ = done.send((index, entries));
                     wake();
@@ -172,23 +179,11 @@ fn next_entries<O: Outbox>(
         && bytes < MAX_MERGED_BYTES
         && let Some(entry) = outbox.next(storage, exporter.kind, after)?
     {
-        let joins = |first: &QueuedBatch| match (&first.item, &entry.item) {
-            (Ok(first), Ok(item)) => entry.bytes < MAX_MERGED_BYTES && first.can_share_request(item),
-            _ => false,
-        };
-        if !entries.first().is_none_or(joins) {
+        if !entries.is_empty() && entry.request_bytes() >= MAX_MERGED_BYTES {
             break;
         }
-        (after, bytes) = (entry.id, bytes + entry.bytes);
+        (after, bytes) = (entry.id, bytes + entry.request_bytes());
         entries.push(entry);
     }
     Ok(entries)
-}
-
-/// Makes one payload of the entries, and leaves an error in each that turns out to be damaged.
-fn unpack(exporter: &Exporter, entries: &mut [QueuedBatch]) -> Option<Payload> {
-    let unpack = |entry: &mut QueuedBatch| {
-        exporter.payload(entry.item.as_ref().ok()?).map_err(|error| entry.item = Err(error)).ok()
-    };
-    entries.iter_mut().filter_map(unpack).reduce(Payload::merged)
 }

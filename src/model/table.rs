@@ -8,9 +8,6 @@ use std::ops::Deref;
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Up to this many entries are cheaper to save with the struct that holds them than in rows of their own.
-const MAX_INLINE_ENTRIES: usize = 8;
-
 /// Reads like a `BTreeMap`. Use it for saved state that grows with the input, such as open calls, and hand it to
 /// the store as [`Rows`]. A table that the store is not given is saved whole with its struct.
 #[derive(Clone, Debug)]
@@ -130,7 +127,8 @@ pub type Tables<'a> = Vec<(&'static str, &'a mut dyn Rows)>;
 /// A [`Table`] as the store sees it: keys and values in JSON.
 pub trait Rows {
     /// The rows to write, where a removed entry has no value. Call it before the table's struct is serialized.
-    fn changes(&mut self) -> serde_json::Result<Vec<(String, Option<String>)>>;
+    /// A table stays with its struct until it has had more than `max_inline` entries.
+    fn changes(&mut self, max_inline: usize) -> serde_json::Result<Vec<(String, Option<String>)>>;
     fn mark_saved(&mut self);
     fn restore(&mut self, key: &str, value: &str) -> serde_json::Result<()>;
 }
@@ -140,8 +138,8 @@ where
     K: Ord + Clone + Serialize + DeserializeOwned,
     V: Serialize + DeserializeOwned,
 {
-    fn changes(&mut self) -> serde_json::Result<Vec<(String, Option<String>)>> {
-        if self.changed.is_none() && self.len() > MAX_INLINE_ENTRIES {
+    fn changes(&mut self, max_inline: usize) -> serde_json::Result<Vec<(String, Option<String>)>> {
+        if self.changed.is_none() && self.len() > max_inline {
             self.changed = Some(self.keys().cloned().collect());
         }
         let row = |key: &K| Ok((serde_json::to_string(key)?, self.get(key).map(serde_json::to_string).transpose()?));
@@ -212,7 +210,7 @@ mod tests {
                     3 => _ = table.remove(&key),
                     _ => _ = table.pop_first(),
                 }
-                let changes = table.changes().unwrap();
+                let changes = table.changes(8).unwrap();
                 if random.u8(..4) == 0 {
                     continue; // The commit failed.
                 }
@@ -234,10 +232,10 @@ mod tests {
     fn a_large_table_saves_only_what_changed() {
         let mut table = Queue::default();
         (0..1000).for_each(|value| table.push(value, 1000));
-        assert_eq!(table.rows().changes().unwrap().len(), 1000);
+        assert_eq!(table.rows().changes(8).unwrap().len(), 1000);
         table.rows().mark_saved();
         table.push(7, 1000);
-        assert_eq!(table.rows().changes().unwrap(), [("0".into(), None), ("1000".into(), Some("7".into()))]);
+        assert_eq!(table.rows().changes(8).unwrap(), [("0".into(), None), ("1000".into(), Some("7".into()))]);
         assert_eq!(serde_json::to_string(&table).unwrap(), "[]");
     }
 }

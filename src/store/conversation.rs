@@ -20,6 +20,11 @@ use crate::model::time::Time;
 use crate::source::FileId;
 use crate::trace::{Item, Timeline, Tree};
 
+/// Up to this many entries of a table are cheaper to save with their conversation than in rows of their own.
+const MAX_INLINE_ENTRIES: usize = 8;
+/// A conversation with no open run is seldom saved again.
+const MAX_INLINE_ENTRIES_WHEN_CLOSED: usize = 64;
+
 /// The `state` column. `R` is the reader's own JSON.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Stored<'a, R> {
@@ -98,9 +103,10 @@ fn tables(conversation: &mut Conversation) -> impl Iterator<Item = (&'static str
 
 /// Writes what has changed since [`mark_saved`].
 pub(super) fn save(connection: &Connection, key: Key, conversation: &mut Conversation, now: i64) -> anyhow::Result<()> {
-    let key = key.cast_signed();
+    let (key, is_open) = (key.cast_signed(), conversation.is_open());
+    let max_inline = if is_open { MAX_INLINE_ENTRIES } else { MAX_INLINE_ENTRIES_WHEN_CLOSED };
     for (part, name, rows) in tables(conversation) {
-        for (entry, value) in rows.changes()? {
+        for (entry, value) in rows.changes(max_inline)? {
             // As numbers, the keys of new entries sort last, which touches fewer pages.
             let entry = entry.parse().map_or(Value::Text(entry), Value::Integer);
             match value {
@@ -113,7 +119,7 @@ pub(super) fn save(connection: &Connection, key: Key, conversation: &mut Convers
             };
         }
     }
-    let (is_open, file) = (conversation.is_open(), conversation.file.map(|file| file.0));
+    let file = conversation.file.map(|file| file.0);
     connection.prepare_cached("REPLACE INTO conversations VALUES (?, ?, ?, ?, ?, ?)")?.execute(params![
         key,
         is_open,

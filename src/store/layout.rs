@@ -5,11 +5,10 @@ use std::fs;
 use super::conversation::Stored;
 use crate::agents;
 use crate::export::alert::Alert;
-use crate::export::otlp::Batch;
 use crate::model::attribute::{Attribute, Value};
 use crate::model::content::Text;
 use crate::model::event::{Ending, ModelCall, Note};
-use crate::model::span::{Span, SpanEvent};
+use crate::model::span::SpanEvent;
 use crate::model::stored::{Layout, breaks};
 use crate::source::TrackedFile;
 use crate::trace::{Item, Timeline, Tree};
@@ -24,7 +23,6 @@ fn current() -> Vec<String> {
         Layout::postcard::<Ending>("ending"),
         Layout::postcard::<Note>("note"),
         Layout::postcard::<SpanEvent>("span-event"),
-        Layout::postcard::<Span>("span"),
         Layout::postcard::<Item>("item"),
         Layout::json::<ModelCall>("model-call"),
         Layout::json::<Timeline>("timeline"),
@@ -32,7 +30,6 @@ fn current() -> Vec<String> {
         Layout::json::<Stored<()>>("conversation"),
         Layout::json::<TrackedFile>("file"),
         Layout::json::<Alert>("alert"),
-        Layout::postcard::<Batch>("batch"),
     ];
     all.extend(agents::formats().map(|format| (format.reader_layout)(format.name)));
     all.iter().flat_map(|layout| layout.lines(&all)).collect()

@@ -1,12 +1,14 @@
 //! The daemon's outbox, in SQLite: nothing is sent before it is saved, or deleted before it is acknowledged.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use rusqlite::{Connection, OptionalExtension, Transaction, params};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Store, v1};
-use crate::export::{Batcher, ExportItem, ExportRuntime, ExporterKind, Outbox, QueuedBatch, SendQueue, Signal};
+use crate::export::otlp::Batch;
+use crate::export::{Batcher, ExportRuntime, ExporterKind, Outbox, Payload, QueuedBatch, SendQueue, Signal};
 use crate::model::time::Time;
 
 /// The names of the notes that `tailspan status` shows.
@@ -22,20 +24,28 @@ fn lane(kind: ExporterKind) -> &'static str {
     }
 }
 
-fn encode_row(item: &ExportItem) -> anyhow::Result<Vec<u8>> {
-    Ok(match item {
-        ExportItem::Batch(batch) => postcard::to_stdvec(batch)?,
-        ExportItem::Alert(alert) => serde_json::to_vec(alert)?,
-        ExportItem::Request(_) => anyhow::bail!("the daemon does not forward OTLP"),
+/// Alerts are a JSON list. Spans are a checksum, and then their request in protobuf, compressed with LZ4: a run's
+/// words stand in several of its spans, and compressing them is quicker than writing them.
+fn encode_row(payload: &Payload) -> anyhow::Result<Vec<u8>> {
+    Ok(match payload {
+        Payload::Spans(batch) => {
+            let packed = lz4_flex::compress_prepend_size(&batch.protobuf);
+            [&xxh3_64(&packed).to_le_bytes()[..], &packed].concat()
+        }
+        Payload::Alerts(alerts) => serde_json::to_vec(alerts)?,
     })
 }
 
-/// A batch's spans stay packed. [`ExportItem::payload`] decodes them, on the sending thread.
-fn decode_row(signal: Signal, row: &[u8], is_v1: bool) -> anyhow::Result<ExportItem> {
+fn decode_row(signal: Signal, row: &[u8], count: u64, is_v1: bool) -> anyhow::Result<Payload> {
     Ok(match signal {
-        Signal::Spans if is_v1 => ExportItem::Batch(v1::upgrade_batch(row)?),
-        Signal::Spans => ExportItem::Batch(postcard::from_bytes(row)?),
-        Signal::Alerts => ExportItem::Alert(serde_json::from_slice(row)?),
+        Signal::Spans if is_v1 => Payload::Spans(v1::upgrade_batch(row)?),
+        Signal::Alerts if is_v1 => Payload::Alerts(vec![serde_json::from_slice(row)?]),
+        Signal::Spans => {
+            let checked = row.split_first_chunk().filter(|(sum, packed)| **sum == xxh3_64(packed).to_le_bytes());
+            let protobuf = lz4_flex::decompress_size_prepended(checked.context("its checksum is wrong")?.1)?;
+            Payload::Spans(Batch { count: count as usize, protobuf: protobuf.into() })
+        }
+        Signal::Alerts => Payload::Alerts(serde_json::from_slice(row)?),
     })
 }
 
@@ -77,10 +87,10 @@ fn delete(connection: &Connection, ids: &[i64]) -> rusqlite::Result<()> {
 impl Outbox for Outgoing {
     type Storage = Store;
 
-    fn push(&mut self, to: ExporterKind, item: &Arc<ExportItem>, _: u64) -> anyhow::Result<u64> {
-        let row = encode_row(item)?;
+    fn push(&mut self, to: ExporterKind, payload: &Payload) -> anyhow::Result<u64> {
+        let row = encode_row(payload)?;
         let bytes = row.len() as u64;
-        self.added.push((to, item.count(), row));
+        self.added.push((to, payload.count(), row));
         Ok(bytes)
     }
 
@@ -139,8 +149,8 @@ impl Store {
         let row = self.connection.prepare_cached(query)?.query_row(params![lane(kind), after], |row| {
             let (count, bytes) = (row.get::<_, i64>(1)?.cast_unsigned(), row.get_ref(2)?.as_blob().unwrap_or_default());
             let id = row.get(0)?;
-            let item = decode_row(kind.signal(), bytes, id <= self.last_v1_row).map(Arc::new);
-            Ok(QueuedBatch { id, count, bytes: bytes.len() as u64, item })
+            let payload = decode_row(kind.signal(), bytes, count, id <= self.last_v1_row);
+            Ok(QueuedBatch { id, count, bytes: bytes.len() as u64, payload })
         });
         Ok(row.optional()?)
     }
@@ -160,7 +170,7 @@ impl Store {
             let mut after = 0;
             while let Some(row) = self.next_row(kind, after)? {
                 after = row.id;
-                damaged.extend(row.item.and_then(|item| item.payload()).is_err().then_some(row.id));
+                damaged.extend(row.payload.is_err().then_some(row.id));
             }
         }
         Ok(damaged)

@@ -97,17 +97,17 @@ pub(super) fn upgrade_items(bytes: &[u8]) -> anyhow::Result<Vec<trace::Item>> {
 
 pub(super) fn upgrade_batch(bytes: &[u8]) -> anyhow::Result<otlp::Batch> {
     let old: Batch = postcard::from_bytes(bytes)?;
-    let mut batch = otlp::Batch::new(by_name(&old.envelope)?, old.service.into(), old.packed.len());
+    let (envelope, mut spans) = (by_name(&old.envelope)?, Vec::new());
     let mut packed = postcard::Deserializer::from_bytes(old.packed);
     for _ in 0..old.count {
         // A `serde_json::Value` cannot hold a trace id.
         let mut old = Span::deserialize(&mut packed)?;
         let (trace, link) = (std::mem::take(&mut old.trace), old.link.take());
         let link = link.map(|(trace, span)| span::SpanRef { trace, span });
-        batch.push(&span::Span { trace, link, ..by_name(&old)? });
+        otlp::encode::span(&mut spans, &span::Span { trace, link, ..by_name(&old)? }, &envelope);
     }
     ensure!(packed.finalize()?.is_empty(), "it has bytes after its last span");
-    Ok(batch)
+    Ok(otlp::encode::batch(&envelope, old.service, &spans, old.count))
 }
 
 fn by_name<T: DeserializeOwned>(old: &impl Serialize) -> anyhow::Result<T> {

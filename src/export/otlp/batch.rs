@@ -1,116 +1,44 @@
-//! What goes into one OTLP request.
+//! The spans of one OTLP request.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
+use bytes::Bytes;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
-use opentelemetry_proto::tonic::resource::v1::Resource;
-use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans};
-use serde::{Deserialize, Serialize};
+use opentelemetry_proto::tonic::trace::v1::Span;
+use prost::Message;
 
-use super::encode;
-use crate::model::attribute::Name;
-use crate::model::span::{self, Span};
-
-/// The settings that shape spans. The outbox keeps them with each batch, so that a resend is identical.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Envelope {
-    /// With `service.name` only if the user set one.
-    pub resource: Vec<(String, String)>,
-    pub parent: Option<Parent>,
-    pub detailed_names: bool,
-    pub version: String,
-}
-
-/// The span in `TRACEPARENT`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Parent {
-    pub trace: u128,
-    pub span: u64,
-    pub state: String,
-    pub sampled: bool,
-}
-
-impl Envelope {
-    /// The span that runs are put under. One that is not sampled will never reach the backend, and is only linked to.
-    pub fn nesting(&self) -> Option<&Parent> {
-        self.parent.as_ref().filter(|parent| parent.sampled)
-    }
-
-    /// The trace that a run's spans are sent in.
-    pub fn trace_of(&self, run: u128) -> u128 {
-        self.nesting().map_or(run, |parent| parent.trace)
-    }
-
-    /// With an input's own attributes, which win over those for all inputs.
-    pub fn with(&self, own: &span::Resource) -> Self {
-        let mut resource: BTreeMap<String, String> = self.resource.iter().cloned().collect();
-        resource.extend(own.as_deref().cloned().unwrap_or_default());
-        Self { resource: resource.into_iter().collect(), ..self.clone() }
-    }
-
-    pub fn resource_of(&self, service: &str) -> Vec<(String, String)> {
-        let named = self.resource.iter().any(|(key, _)| key == "service.name");
-        let default = (!named).then(|| ("service.name".to_owned(), service.to_owned()));
-        let mut resource: Vec<_> = self.resource.iter().cloned().chain(default).collect();
-        resource.sort();
-        resource
-    }
-}
-
-/// Spans of one service.
-///
-/// They are packed as soon as they are finished. That is how the outbox stores them, and it spares the reading
-/// thread from sharing thousands of small allocations with the sending one, which is slow.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A request in protobuf. That is how it is sent by default, so it is decoded only to be changed or sent another way.
+#[derive(Clone, Debug)]
 pub struct Batch {
-    envelope: Arc<Envelope>,
-    service: Name,
-    count: usize,
-    #[serde(with = "serde_bytes")]
-    packed: Vec<u8>,
+    pub count: usize,
+    pub protobuf: Bytes,
+}
+
+impl From<ExportTraceServiceRequest> for Batch {
+    fn from(request: ExportTraceServiceRequest) -> Self {
+        let scopes = request.resource_spans.iter().flat_map(|resource| &resource.scope_spans);
+        Self { count: scopes.map(|scope| scope.spans.len()).sum(), protobuf: request.encode_to_vec().into() }
+    }
 }
 
 impl Batch {
-    pub fn new(envelope: Arc<Envelope>, service: Name, expected_bytes: usize) -> Self {
-        Self { envelope, service, count: 0, packed: Vec::with_capacity(expected_bytes) }
+    /// Protobuf merges messages that follow each other.
+    pub fn join(batches: &[&Self]) -> Self {
+        let parts: Vec<&[u8]> = batches.iter().map(|batch| &batch.protobuf[..]).collect();
+        Self { count: batches.iter().map(|batch| batch.count).sum(), protobuf: parts.concat().into() }
     }
 
-    pub fn len(&self) -> usize {
-        self.count
+    pub fn request(&self) -> ExportTraceServiceRequest {
+        // tailspan wrote these bytes, and the outbox checks what it reads back.
+        ExportTraceServiceRequest::decode(&self.protobuf[..]).unwrap_or_default()
     }
 
-    pub fn takes(&self, span: &Span) -> bool {
-        self.service == span.service
-    }
-
-    pub fn push(&mut self, span: &Span) {
-        // Writing to memory cannot fail.
-        self.count += usize::from(postcard::to_io(span, &mut self.packed).is_ok());
-    }
-
-    pub fn has_resource_of(&self, other: &Self) -> bool {
-        self.envelope == other.envelope && self.service == other.service
-    }
-
-    /// Fails if the packed spans are damaged.
-    pub fn request(&self) -> anyhow::Result<ExportTraceServiceRequest> {
-        let mut packed = postcard::Deserializer::from_bytes(&self.packed);
-        let mut spans = Vec::with_capacity(self.count.min(self.packed.len()));
-        for _ in 0..self.count {
-            spans.push(encode::span(&Span::deserialize(&mut packed)?, &self.envelope));
+    /// The spans that are `wanted`, with the changes that it makes to them.
+    pub fn retain(&self, mut wanted: impl FnMut(&mut Span) -> bool) -> Self {
+        let mut request = self.request();
+        for resource in &mut request.resource_spans {
+            resource.scope_spans.iter_mut().for_each(|scope| scope.spans.retain_mut(&mut wanted));
+            resource.scope_spans.retain(|scope| !scope.spans.is_empty());
         }
-        anyhow::ensure!(packed.finalize()?.is_empty(), "it has bytes after its last span");
-        let attributes =
-            self.envelope.resource_of(&self.service).iter().map(|(key, value)| encode::text(key, value)).collect();
-        let (name, version) = ("tailspan".to_owned(), self.envelope.version.clone());
-        let scope = Some(InstrumentationScope { name, version, ..InstrumentationScope::default() });
-        let resource_spans = ResourceSpans {
-            resource: Some(Resource { attributes, ..Resource::default() }),
-            scope_spans: vec![ScopeSpans { scope, spans, ..ScopeSpans::default() }],
-            ..ResourceSpans::default()
-        };
-        Ok(ExportTraceServiceRequest { resource_spans: vec![resource_spans] })
+        request.resource_spans.retain(|resource| !resource.scope_spans.is_empty());
+        request.into()
     }
 }

@@ -1,11 +1,16 @@
-//! Finished spans as OTLP messages.
+//! Finished spans in OTLP's protobuf.
+//!
+//! They are written field by field. Building `opentelemetry-proto`'s messages first takes two allocations for each
+//! attribute, which was a quarter of an export's time.
 
 use opentelemetry_proto::tonic::common::v1::any_value::Value as Any;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue};
+use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, InstrumentationScope, KeyValue};
+use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
-use opentelemetry_proto::tonic::trace::v1::{self as otlp, SpanFlags, Status, span};
+use opentelemetry_proto::tonic::trace::v1::{SpanFlags, Status, span};
+use prost::encoding::{self, WireType, encode_key, encode_varint, encoded_len_varint};
 
-use super::Envelope;
+use super::{Batch, Envelope};
 use crate::model::attribute::{Attributes, Value};
 use crate::model::span::{Span, SpanKind};
 
@@ -15,7 +20,88 @@ pub const TRUNCATED: &str = "tailspan.truncated.";
 const FLAGS: u32 = 1 | SpanFlags::ContextHasIsRemoteMask as u32;
 const REMOTE_FLAGS: u32 = FLAGS | SpanFlags::ContextIsRemoteMask as u32;
 
-pub fn span(span: &Span, envelope: &Envelope) -> otlp::Span {
+/// The numbers of fields in OTLP's `trace.proto` and `common.proto`.
+mod field {
+    pub const RESOURCE_SPANS: u32 = 1;
+    pub const RESOURCE: u32 = 1;
+    pub const SCOPE_SPANS: u32 = 2;
+    pub const SCOPE: u32 = 1;
+    pub const SPAN: u32 = 2;
+
+    pub const TRACE_ID: u32 = 1;
+    pub const SPAN_ID: u32 = 2;
+    pub const TRACE_STATE: u32 = 3;
+    pub const PARENT_SPAN_ID: u32 = 4;
+    pub const NAME: u32 = 5;
+    pub const KIND: u32 = 6;
+    pub const START: u32 = 7;
+    pub const END: u32 = 8;
+    pub const ATTRIBUTE: u32 = 9;
+    pub const EVENT: u32 = 11;
+    pub const LINK: u32 = 13;
+    pub const STATUS: u32 = 15;
+    pub const FLAGS: u32 = 16;
+
+    pub const EVENT_TIME: u32 = 1;
+    pub const EVENT_NAME: u32 = 2;
+    pub const EVENT_ATTRIBUTE: u32 = 3;
+
+    pub const KEY: u32 = 1;
+    pub const VALUE: u32 = 2;
+    pub const STRING_VALUE: u32 = 1;
+}
+
+/// A request of `count` spans that [`span`] has written.
+pub fn batch(envelope: &Envelope, service: &str, spans: &[u8], count: usize) -> Batch {
+    let attributes = envelope.resource_of(service).into_iter().map(|(key, value)| pair(&key, Any::StringValue(value)));
+    let resource = Resource { attributes: attributes.collect(), ..Resource::default() };
+    let (name, version) = ("tailspan".to_owned(), envelope.version.clone());
+    let scope = InstrumentationScope { name, version, ..InstrumentationScope::default() };
+    let scope_length = encoding::message::encoded_len(field::SCOPE, &scope) + spans.len();
+    let length = encoding::message::encoded_len(field::RESOURCE, &resource) + with_header(scope_length);
+
+    let mut out = Vec::with_capacity(with_header(length));
+    header(&mut out, field::RESOURCE_SPANS, length);
+    encoding::message::encode(field::RESOURCE, &resource, &mut out);
+    header(&mut out, field::SCOPE_SPANS, scope_length);
+    encoding::message::encode(field::SCOPE, &scope, &mut out);
+    out.extend_from_slice(spans);
+    Batch { count, protobuf: out.into() }
+}
+
+pub fn span(out: &mut Vec<u8>, span: &Span, envelope: &Envelope) {
+    let remote_parent = envelope.nesting().filter(|_| span.is_root()).map(|parent| parent.span);
+    let kind = if span.kind == SpanKind::Chat { span::SpanKind::Client } else { span::SpanKind::Internal };
+    let failed = |cause: &str| Status { code: StatusCode::Error.into(), message: cause.to_owned() };
+    message(out, field::SPAN, |out| {
+        bytes(out, field::TRACE_ID, &envelope.trace_of(span.trace).to_be_bytes());
+        bytes(out, field::SPAN_ID, &span.id.to_be_bytes());
+        if let Some(parent) = envelope.nesting() {
+            bytes(out, field::TRACE_STATE, parent.state.as_bytes());
+        }
+        if let Some(parent) = span.parent.or(remote_parent) {
+            bytes(out, field::PARENT_SPAN_ID, &parent.to_be_bytes());
+        }
+        message(out, field::NAME, |out| name(out, span, envelope.detailed_names));
+        encoding::int32::encode(field::KIND, &kind.into(), out);
+        encoding::fixed64::encode(field::START, &span.start.0, out);
+        encoding::fixed64::encode(field::END, &span.end.0, out);
+        implied_attributes(out, span, envelope);
+        attributes(out, field::ATTRIBUTE, &span.attributes);
+        for event in &span.events {
+            message(out, field::EVENT, |out| {
+                encoding::fixed64::encode(field::EVENT_TIME, &event.time.0, out);
+                bytes(out, field::EVENT_NAME, event.name.as_str().as_bytes());
+                attributes(out, field::EVENT_ATTRIBUTE, &event.attributes);
+            });
+        }
+        links(span, envelope).for_each(|link| encoding::message::encode(field::LINK, &link, out));
+        encoding::message::encode(field::STATUS, &span.ending.cause().map(failed).unwrap_or_default(), out);
+        encoding::fixed32::encode(field::FLAGS, if remote_parent.is_some() { &REMOTE_FLAGS } else { &FLAGS }, out);
+    });
+}
+
+fn links(span: &Span, envelope: &Envelope) -> impl Iterator<Item = span::Link> {
     let state = || envelope.nesting().map(|parent| parent.state.clone()).unwrap_or_default();
     let link = |trace: u128, span: u64, trace_state, flags| span::Link {
         trace_id: trace.to_be_bytes().into(),
@@ -27,90 +113,105 @@ pub fn span(span: &Span, envelope: &Envelope) -> otlp::Span {
     let earlier = span.link.map(|to| link(envelope.trace_of(to.trace), to.span, state(), FLAGS));
     let unsampled = envelope.parent.as_ref().filter(|parent| span.is_root() && !parent.sampled);
     let caller = unsampled.map(|parent| link(parent.trace, parent.span, parent.state.clone(), REMOTE_FLAGS & !1));
-    let remote_parent = envelope.nesting().filter(|_| span.is_root()).map(|parent| parent.span);
-    let events = span.events.iter().map(|event| {
-        let mut attributes = Vec::with_capacity(event.attributes.iter().len());
-        append(&mut attributes, &event.attributes);
-        let name = event.name.as_str().to_owned();
-        span::Event { time_unix_nano: event.time.0, name, attributes, dropped_attributes_count: 0 }
-    });
-    let failed = |cause: &str| Status { code: StatusCode::Error.into(), message: cause.to_owned() };
-    otlp::Span {
-        trace_id: envelope.trace_of(span.trace).to_be_bytes().into(),
-        span_id: span.id.to_be_bytes().into(),
-        trace_state: state(),
-        parent_span_id: span.parent.or(remote_parent).map(|id| id.to_be_bytes().into()).unwrap_or_default(),
-        flags: if remote_parent.is_some() { REMOTE_FLAGS } else { FLAGS },
-        name: name(span, envelope.detailed_names),
-        kind: if span.kind == SpanKind::Chat { span::SpanKind::Client } else { span::SpanKind::Internal }.into(),
-        start_time_unix_nano: span.start.0,
-        end_time_unix_nano: span.end.0,
-        attributes: attributes(span, envelope),
-        events: events.collect(),
-        links: earlier.into_iter().chain(caller).collect(),
-        status: Some(span.ending.cause().map(failed).unwrap_or_default()),
-        ..otlp::Span::default()
+    earlier.into_iter().chain(caller)
+}
+
+fn name(out: &mut Vec<u8>, span: &Span, detailed: bool) {
+    let mut write = |parts: &[&str]| parts.iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+    write(&[span.kind.operation(), if span.subject.is_empty() { "" } else { " " }, &span.subject]);
+    if detailed && let Some(summary) = span.summary() {
+        write(&[": ", summary]);
     }
 }
 
-fn name(span: &Span, detailed: bool) -> String {
-    let name = if span.subject.is_empty() {
-        span.kind.operation().to_owned()
-    } else {
-        [span.kind.operation(), " ", &span.subject].concat()
-    };
-    match span.summary().filter(|_| detailed) {
-        Some(summary) => [&name, ": ", summary].concat(),
-        None => name,
-    }
-}
-
-fn attributes(span: &Span, envelope: &Envelope) -> Vec<KeyValue> {
-    let mut all = Vec::with_capacity(span.attributes.iter().len() + 5);
-    all.push(text("gen_ai.operation.name", span.kind.operation()));
-    all.push(text("gen_ai.conversation.id", &span.conversation));
+/// Those that follow from the span's other fields.
+fn implied_attributes(out: &mut Vec<u8>, span: &Span, envelope: &Envelope) {
+    let mut write = |key: &str, value: &str| text(out, field::ATTRIBUTE, key, value);
+    write("gen_ai.operation.name", span.kind.operation());
+    write("gen_ai.conversation.id", &span.conversation);
     match span.kind {
-        SpanKind::Agent | SpanKind::Continued => all.push(text("gen_ai.agent.name", &span.subject)),
-        SpanKind::Tool => all.push(text("gen_ai.tool.name", &span.subject)),
+        SpanKind::Agent | SpanKind::Continued => write("gen_ai.agent.name", &span.subject),
+        SpanKind::Tool => write("gen_ai.tool.name", &span.subject),
         SpanKind::Chat => {}
     }
     if matches!(span.kind, SpanKind::Agent | SpanKind::Tool) {
-        all.push(text("tailspan.outcome", span.ending.outcome()));
+        write("tailspan.outcome", span.ending.outcome());
     }
-    all.extend(span.ending.error_type().map(|kind| text("error.type", kind)));
+    if let Some(kind) = span.ending.error_type() {
+        write("error.type", kind);
+    }
     // LLM viewers look for the user on the root span, and drop the resource.
-    let user = envelope.resource.iter().find(|(key, _)| span.is_root() && key == "user.id");
-    all.extend(user.map(|(key, user)| text(key, user)));
-    append(&mut all, &span.attributes);
-    all
+    if let Some((key, user)) = envelope.resource.iter().find(|(key, _)| span.is_root() && key == "user.id") {
+        write(key, user);
+    }
 }
 
-fn append(all: &mut Vec<KeyValue>, attributes: &Attributes) {
+fn attributes(out: &mut Vec<u8>, field: u32, attributes: &Attributes) {
     for (attribute, value) in attributes.iter() {
         let key = attribute.key();
-        all.push(match value {
-            Value::Name(name) => text(key, name),
-            Value::Text(content) => text(key, content.as_str()),
-            Value::Int(number) => pair(key, Any::IntValue(*number)),
-            Value::Float(number) => pair(key, Any::DoubleValue(*number)),
-            Value::Bool(flag) => pair(key, Any::BoolValue(*flag)),
+        match value {
+            Value::Name(name) => text(out, field, key, name),
+            Value::Text(content) => {
+                text(out, field, key, content.as_str());
+                if let Some(length) = content.full_length() {
+                    any(out, field, &[TRUNCATED, key].concat(), &Any::IntValue(length.cast_signed()));
+                }
+            }
+            Value::Int(number) => any(out, field, key, &Any::IntValue(*number)),
+            Value::Float(number) => any(out, field, key, &Any::DoubleValue(*number)),
+            Value::Bool(flag) => any(out, field, key, &Any::BoolValue(*flag)),
             Value::List(names) => {
                 let values = names.iter().map(|name| AnyValue { value: Some(Any::StringValue(name.to_string())) });
-                pair(key, Any::ArrayValue(ArrayValue { values: values.collect() }))
+                any(out, field, key, &Any::ArrayValue(ArrayValue { values: values.collect() }));
             }
-        });
-        if let Value::Text(text) = value
-            && let Some(length) = text.full_length()
-        {
-            all.push(pair(&[TRUNCATED, key].concat(), Any::IntValue(length.cast_signed())));
         }
     }
 }
 
-pub fn pair(key: &str, value: Any) -> KeyValue {
-    KeyValue { key: key.to_owned(), value: Some(AnyValue { value: Some(value) }), ..KeyValue::default() }
+fn text(out: &mut Vec<u8>, field: u32, key: &str, value: &str) {
+    attribute_header(out, field, key, with_header(value.len()));
+    bytes(out, field::STRING_VALUE, value.as_bytes());
 }
 
-pub fn text(key: &str, value: &str) -> KeyValue {
-    pair(key, Any::StringValue(value.to_owned()))
+fn any(out: &mut Vec<u8>, field: u32, key: &str, value: &Any) {
+    attribute_header(out, field, key, value.encoded_len());
+    value.encode(out);
+}
+
+/// All of a `KeyValue` but the content of its `AnyValue`.
+fn attribute_header(out: &mut Vec<u8>, field: u32, key: &str, value_length: usize) {
+    header(out, field, with_header(key.len()) + with_header(value_length));
+    bytes(out, field::KEY, key.as_bytes());
+    header(out, field::VALUE, value_length);
+}
+
+/// For a field whose length is known only once it is written.
+fn message(out: &mut Vec<u8>, field: u32, write: impl FnOnce(&mut Vec<u8>)) {
+    header(out, field, 0);
+    let start = out.len();
+    write(out);
+    let (end, length) = (out.len(), (out.len() - start) as u64);
+    let further_bytes = encoded_len_varint(length) - 1;
+    out.resize(end + further_bytes, 0);
+    out.copy_within(start..end, start + further_bytes);
+    encode_varint(length, &mut &mut out[start - 1..]);
+}
+
+fn bytes(out: &mut Vec<u8>, field: u32, value: &[u8]) {
+    header(out, field, value.len());
+    out.extend_from_slice(value);
+}
+
+fn header(out: &mut Vec<u8>, field: u32, length: usize) {
+    encode_key(field, WireType::LengthDelimited, out);
+    encode_varint(length as u64, out);
+}
+
+/// The size of a field with a number below 16.
+fn with_header(length: usize) -> usize {
+    1 + encoded_len_varint(length as u64) + length
+}
+
+pub fn pair(key: &str, value: Any) -> KeyValue {
+    KeyValue { key: key.to_owned(), value: Some(AnyValue { value: Some(value) }), ..KeyValue::default() }
 }

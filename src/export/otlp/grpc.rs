@@ -5,7 +5,6 @@ use std::error::Error;
 use anyhow::Context;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_client::MetricsServiceClient;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_client::TraceServiceClient;
 use tonic::codec::CompressionEncoding;
 use tonic::metadata::MetadataMap;
@@ -13,7 +12,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Identity};
 use tonic::{Code, Request, Response, Status};
 use tonic_types::StatusExt;
 
-use super::{Endpoint, accepted};
+use super::{Batch, Endpoint, accepted};
 use crate::export::http::install_cryptography;
 use crate::export::reply::{Accepted, Failure, FailureKind, Reply, quote};
 
@@ -62,8 +61,8 @@ impl GrpcClient {
         })
     }
 
-    pub async fn send(&self, request: &ExportTraceServiceRequest) -> Reply {
-        self.answer(self.traces.clone().export(self.request(request.clone()))).await.map(accepted)
+    pub async fn send(&self, batch: &Batch) -> Reply {
+        self.answer(self.traces.clone().export(self.request(batch.request()))).await.map(accepted)
     }
 
     pub async fn send_metrics(&self, request: ExportMetricsServiceRequest) -> Reply {

@@ -6,12 +6,10 @@ use bytes::Bytes;
 use flate2::write::GzEncoder;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
-use opentelemetry_proto::tonic::collector::trace::v1::{
-    ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse,
-};
+use opentelemetry_proto::tonic::collector::trace::v1::{ExportTracePartialSuccess, ExportTraceServiceResponse};
 use prost::Message;
 
-use super::{Endpoint, Protocol, accepted};
+use super::{Batch, Endpoint, Protocol, accepted};
 use crate::export::http::{Answer, Poster};
 use crate::export::reply::{FailureKind, Reply, quote};
 
@@ -28,9 +26,9 @@ impl HttpClient {
         Ok(Self { poster, json: endpoint.protocol == Protocol::HttpJson, gzip: endpoint.gzip })
     }
 
-    pub async fn send(&self, request: &ExportTraceServiceRequest) -> Reply {
-        let body = if self.json { serde_json::to_vec(request).unwrap_or_default() } else { request.encode_to_vec() };
-        self.post(body.into()).await
+    pub async fn send(&self, batch: &Batch) -> Reply {
+        let json = || serde_json::to_vec(&batch.request()).unwrap_or_default().into();
+        self.post(if self.json { json() } else { batch.protobuf.clone() }).await
     }
 
     /// `body` is a request of any signal, in the encoding of the protocol.

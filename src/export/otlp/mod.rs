@@ -1,19 +1,20 @@
 //! OTLP over HTTP, over gRPC and in a file.
 
 mod batch;
-pub(super) mod encode;
+pub mod encode;
+mod envelope;
 mod file;
 mod grpc;
 mod http;
 mod metrics;
-pub mod request;
 
 use std::time::Duration;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use reqwest::Url;
 
-pub use batch::{Batch, Envelope, Parent};
+pub use batch::Batch;
+pub use envelope::{Envelope, Parent};
 pub use file::FileWriter;
 pub use grpc::GrpcClient;
 pub use http::HttpClient;
