@@ -92,10 +92,32 @@ impl<T> Fields<T> {
 
 /// Declares a JSON object with many fields, each with the keys that it can stand under. Unlike a derived one,
 /// it pays only for the keys that a line has, and a key that comes twice is no error.
+///
+/// Fields after `rare` are read like the others, but take memory only in an object that has one of them.
 macro_rules! object {
-    ($name:ident<$line:lifetime> { $($field:ident: $type:ty = $($key:literal)|+,)* }) => {
+    (
+        $name:ident<$line:lifetime> { $($field:ident: $type:ty = $($key:literal)|+,)* }
+        $(rare $rare:ident { $($rare_field:ident: $rare_type:ty = $($rare_key:literal)|+,)* })?
+    ) => {
         #[derive(Debug, Default)]
-        pub struct $name<$line> { $(pub $field: $type,)* }
+        pub struct $name<$line> {
+            $(pub $field: $type,)*
+            $(rare: Option<Box<$rare<$line>>>,)?
+        }
+
+        $(
+            #[derive(Debug, Default)]
+            pub struct $rare<$line> { $(pub $rare_field: $rare_type,)* }
+
+            impl<$line> std::ops::Deref for $name<$line> {
+                type Target = $rare<$line>;
+
+                fn deref(&self) -> &Self::Target {
+                    static NONE: std::sync::LazyLock<$rare> = std::sync::LazyLock::new(Default::default);
+                    self.rare.as_deref().unwrap_or_else(|| &NONE)
+                }
+            }
+        )?
 
         impl<'de: $line, $line> serde::de::Visitor<'de> for &mut $name<$line> {
             type Value = ();
@@ -108,6 +130,12 @@ macro_rules! object {
                 while let Some($crate::agents::lenient::Key(key)) = map.next_key()? {
                     match &*key {
                         $($($key)|+ => self.$field = map.next_value()?,)*
+                        $($($($rare_key)|+ => {
+                            let value: $rare_type = map.next_value()?;
+                            if value.is_some() {
+                                self.rare.get_or_insert_default().$rare_field = value;
+                            }
+                        })*)?
                         _ => _ = map.next_value::<serde::de::IgnoredAny>()?,
                     }
                 }

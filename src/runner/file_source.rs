@@ -26,6 +26,8 @@ const NEWLINE_WAIT: Duration = Duration::from_secs(2);
 const LIVE_LAG: Duration = Duration::from_secs(5);
 const RETRY_UNREADABLE: Duration = Duration::from_secs(2);
 const FIRST_RECORD_BYTES: usize = 4 << 10;
+/// Up to this much is read at once, however little is asked for.
+const SMALL_FILE_BYTES: usize = 32 << 10;
 /// How far parsing runs ahead: in the file that is being read, and in the queue.
 const CHUNKS_AHEAD: usize = 4;
 const GROUPS_AHEAD: usize = 8;
@@ -47,6 +49,8 @@ pub(super) struct FileSource<'a> {
     revisit: Option<Time>,
     /// The files that have more to give later without changing.
     unfinished: BTreeSet<FileId>,
+    /// The files whose size was looked up for their latest batch.
+    read_lately: BTreeSet<FileId>,
     errors: Vec<(FileId, io::Error)>,
     /// For a file whose batch opens with the ends of earlier parts: each of those, and how many bytes it gave.
     carried: BTreeMap<FileId, Vec<(FileId, usize)>>,
@@ -111,6 +115,12 @@ pub(super) fn decode(place: Place, amount: Amount, decoder: Decoder) -> io::Resu
 
 impl FileSource<'_> {
     fn try_read(&mut self, id: FileId, amount: Amount) -> io::Result<Option<Cursor>> {
+        // A later write is noticed by itself, so the file need not be asked again at once.
+        let is_read = |file: &TrackedFile| file.position.offset == file.size;
+        if self.read_lately.remove(&id) && self.files.get(id).is_some_and(is_read) {
+            self.files.mark_caught_up(id, false);
+            return Ok(None);
+        }
         let Some(handle) = self.files.open(id)? else { return Ok(None) };
         let Some(mut file) = self.files.get(id).cloned() else { return Ok(None) };
         let decoder = decoder_for(&file, self.forced_format);
@@ -128,6 +138,8 @@ impl FileSource<'_> {
             }
             carried = self.carry_over(id, &mut file.decoder)?;
         }
+        let amount =
+            if file.unread() <= SMALL_FILE_BYTES as u64 { Amount::Bytes(SMALL_FILE_BYTES + 1) } else { amount };
         let place = Place { file: &handle, size: file.size, position: file.position, carried: &carried };
         let mut decoded = match self.read_ahead.take(id, file.position, decoder.framer).filter(|_| carried.is_empty()) {
             Some((batch, start)) => Decoded::Frames(batch, start),
@@ -159,6 +171,7 @@ impl FileSource<'_> {
                     let decoder = Decoder { framer: last.after, format: Some(format), ..decoder };
                     self.read_ahead.request(id, &handle, file.size, next, decoder, CHUNKS_AHEAD);
                 }
+                self.read_lately.insert(id);
                 return Ok(Some(Cursor::new(batch, start, file.decoder.clone(), self.origin(file, start))));
             }
             Decoded::Changed => self.files.report_changed(id),
@@ -288,6 +301,7 @@ impl Source for FileSource<'_> {
             file.position = file.position.after(cursor.batch.bytes().get(carried..cursor.offset()).unwrap_or_default());
             (file.decoder, file.passed_over) = (cursor.state, false);
         }
+        self.read_ahead.discard(cursor.batch);
     }
 
     fn sidecar(&self, child: FileId) -> Option<String> {
@@ -354,6 +368,7 @@ impl Runner {
             now,
             revisit: None,
             unfinished: BTreeSet::new(),
+            read_lately: BTreeSet::new(),
             errors: Vec::new(),
         };
         let result = act(&mut self.engine, Io { source: &mut source, archive: &self.store, now });

@@ -26,6 +26,8 @@ pub(super) struct ReadAhead {
     /// Oldest first.
     jobs: VecDeque<Job>,
     bytes: usize,
+    /// Batches that were read, for the next job to free.
+    spent: Vec<Batch>,
     /// The threads end when this is dropped.
     threads: Option<Sender<Weak<Mutex<Work>>>>,
     count: Option<usize>,
@@ -45,10 +47,12 @@ struct Job {
 struct Work {
     input: Option<(Decoder, Chunk)>,
     batch: Option<Batch>,
+    spent: Vec<Batch>,
 }
 
 impl Work {
     fn decode(&mut self) {
+        self.spent.clear();
         if let Some((decoder, chunk)) = self.input.take() {
             self.batch = Some(decoder.decode(chunk.bytes, chunk.start));
         }
@@ -91,8 +95,8 @@ impl ReadAhead {
             chunk.bytes.truncate(chunk.start + last_newline + 1);
             let to = (at.0.after(&chunk.bytes), at.1.after(&chunk.bytes[chunk.start..]));
             let (start, bytes) = (chunk.start, chunk.bytes.len());
-            let work =
-                Arc::new(Mutex::new(Work { input: Some((Decoder { framer: at.1, ..decoder }, chunk)), batch: None }));
+            let (input, spent) = (Some((Decoder { framer: at.1, ..decoder }, chunk)), std::mem::take(&mut self.spent));
+            let work = Arc::new(Mutex::new(Work { input, batch: None, spent }));
             self.hand_over(&work);
             self.jobs.push_back(Job { file: id, from: at, to, start, bytes, work });
             (self.bytes, at) = (self.bytes + bytes, to);
@@ -128,6 +132,14 @@ impl ReadAhead {
         let mut work = job.work.lock().unwrap_or_else(PoisonError::into_inner);
         work.decode();
         work.batch.take().filter(|batch| !batch.frames().is_empty()).map(|batch| (batch, job.start))
+    }
+
+    /// Leaves the freeing of a batch to the thread that is likely to have made it, where that is much quicker.
+    pub fn discard(&mut self, batch: Batch) {
+        let held: usize = self.spent.iter().chain([&batch]).map(|batch| batch.bytes().len()).sum();
+        if !self.jobs.is_empty() && Self::is_worth_it(batch.bytes().len() as u64) && held <= 2 * CHUNK_BYTES {
+            self.spent.push(batch);
+        }
     }
 
     pub fn retain(&mut self, is_wanted: impl Fn(FileId) -> bool) {

@@ -29,7 +29,7 @@ impl Chunk {
         let wanted = wanted.min(remaining.saturating_add(1)).min(MAX_LINE_BYTES + 2);
         let (start, mut bytes) = (position.overlap(), Vec::new());
         bytes.try_reserve_exact(start + wanted).map_err(|_| io::Error::from(io::ErrorKind::OutOfMemory))?;
-        refill(file, &mut bytes, position.offset - start as u64)?;
+        refill(file, &mut bytes, position.offset - start as u64, Some(size))?;
         let same_tail = start == 0 || bytes.get(..start).is_some_and(|tail| xxh3_64(tail) == position.tail);
         let same_head = position.offset <= FINGERPRINT_BYTES || holds(file, 0, FINGERPRINT_BYTES, position.head)?;
         Ok((same_tail && same_head).then(|| Self { reaches_end: bytes.len() < bytes.capacity(), bytes, start }))
@@ -55,12 +55,13 @@ impl Position {
     }
 }
 
-/// Fills `buffer` to its capacity, or to the end of the file.
-fn refill(file: &File, buffer: &mut Vec<u8>, at: u64) -> io::Result<()> {
+/// Fills `buffer` to its capacity, or to the end of the file. A short read up to the expected `size` shows that end.
+fn refill(file: &File, buffer: &mut Vec<u8>, at: u64, size: Option<u64>) -> io::Result<()> {
     buffer.clear();
     while buffer.len() < buffer.capacity() {
         let at = at + buffer.len() as u64;
-        if retry_on_intr(|| pread(file, spare_capacity(buffer), at))? == 0 {
+        let length = retry_on_intr(|| pread(file, spare_capacity(buffer), at))?;
+        if length == 0 || size == Some(at + length as u64) {
             break;
         }
     }
@@ -71,7 +72,7 @@ fn refill(file: &File, buffer: &mut Vec<u8>, at: u64) -> io::Result<()> {
 pub fn measure_line(file: &File, start: u64) -> io::Result<Option<usize>> {
     let (mut chunk, mut length) = (Vec::with_capacity(MEASURE_BYTES), 0);
     while length <= MAX_LINE_BYTES {
-        refill(file, &mut chunk, start + length as u64)?;
+        refill(file, &mut chunk, start + length as u64, None)?;
         let newline = memchr::memchr(b'\n', &chunk);
         length += newline.unwrap_or(chunk.len());
         if newline.is_some() || chunk.len() < MEASURE_BYTES {
