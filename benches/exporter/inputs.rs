@@ -159,7 +159,10 @@ impl Input {
             if path.extension().is_some_and(|extension| extension == "db") {
                 let database = Connection::open(path).unwrap();
                 let mut query = database.prepare("SELECT data FROM event").unwrap();
-                query.query_map([], |row| Ok(check(row.get_ref(0)?.as_bytes()?))).unwrap().for_each(Result::unwrap);
+                let mut rows = query.query([]).unwrap();
+                while let Some(row) = rows.next().unwrap() {
+                    check(row.get_ref(0).unwrap().as_bytes().unwrap());
+                }
             } else if path.extension().is_some_and(|extension| extension == "jsonl") {
                 let mut file = BufReader::with_capacity(256 << 10, File::open(path).unwrap());
                 while file.read_until(b'\n', &mut line).unwrap() > 0 {

@@ -19,7 +19,7 @@ pub use chunk::{Chunk, measure_line};
 pub use compressed::{Unpacker, is_compressed};
 pub use file::{FileId, InnerPosition, Inode, Membership, Position, Role, TrackedFile, path_hash, version_of};
 pub use files::Files;
-pub use layout::{Layout, file_name};
+pub use layout::{Layout, file_name, folders_above};
 pub use notifier::Notifier;
 pub use pod::Pod;
 pub use roots::{Found, MatchKind, Roots};

@@ -29,7 +29,7 @@ fn lane(kind: ExporterKind) -> &'static str {
 fn encode_row(payload: &Payload) -> anyhow::Result<Vec<u8>> {
     Ok(match payload {
         Payload::Spans(batch) => {
-            let packed = lz4_flex::compress_prepend_size(&batch.protobuf);
+            let packed = lz4_flex::block::compress_prepend_size(&batch.protobuf);
             [&xxh3_64(&packed).to_le_bytes()[..], &packed].concat()
         }
         Payload::Alerts(alerts) => serde_json::to_vec(alerts)?,
@@ -42,7 +42,7 @@ fn decode_row(signal: Signal, row: &[u8], count: u64, is_v1: bool) -> anyhow::Re
         Signal::Alerts if is_v1 => Payload::Alerts(vec![serde_json::from_slice(row)?]),
         Signal::Spans => {
             let checked = row.split_first_chunk().filter(|(sum, packed)| **sum == xxh3_64(packed).to_le_bytes());
-            let protobuf = lz4_flex::decompress_size_prepended(checked.context("its checksum is wrong")?.1)?;
+            let protobuf = lz4_flex::block::decompress_size_prepended(checked.context("its checksum is wrong")?.1)?;
             Payload::Spans(Batch { count: count as usize, protobuf: protobuf.into() })
         }
         Signal::Alerts => Payload::Alerts(serde_json::from_slice(row)?),

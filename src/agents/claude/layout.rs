@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::line::Line;
 use crate::agents::Placement;
 use crate::model::attribute::name;
-use crate::source::Layout;
+use crate::source::{Layout, file_name, folders_above};
 
 const TEAM_PREFIX: &str = "session-";
 
@@ -29,8 +29,8 @@ pub enum FileKind<'a> {
 
 impl<'a> FileKind<'a> {
     pub fn of(path: &'a Path) -> Self {
-        let (name, folder) = (name_of(path), path.parent().unwrap_or(path));
-        if name.ends_with(".meta.json") || matches!(name_of(folder), "tool-results" | "model-calls") {
+        let (name, folder) = (file_name(path), folders_above(path).next().unwrap_or(path));
+        if name.ends_with(".meta.json") || matches!(file_name(folder), "tool-results" | "model-calls") {
             return Self::Auxiliary;
         }
         if name == "journal.jsonl" && workflow_of(path).is_some() {
@@ -43,9 +43,10 @@ impl<'a> FileKind<'a> {
         if ["acompact-", "aprompt_suggestion-"].iter().any(|side_call| id.starts_with(side_call)) {
             return Self::Auxiliary;
         }
-        let session = folder.ancestors().take(3).find(|folder| name_of(folder) == "subagents").and_then(Path::parent);
-        let project = session.and_then(Path::parent).unwrap_or(folder);
-        Self::Subagent { id, project, session: session.map(name_of).filter(|name| is_uuid(name)) }
+        let mut above = folders_above(path);
+        let session = above.by_ref().take(3).find(|folder| file_name(folder) == "subagents").and_then(|_| above.next());
+        let project = session.and_then(|_| above.next()).unwrap_or(folder);
+        Self::Subagent { id, project, session: session.map(file_name).filter(|name| is_uuid(name)) }
     }
 }
 
@@ -77,11 +78,12 @@ impl Layout for Transcripts {
 
     fn main_of_child(&self, child: &Path) -> Option<PathBuf> {
         let FileKind::Subagent { project, session: Some(session), .. } = FileKind::of(child) else { return None };
-        Some(project.join(session).with_extension("jsonl"))
+        Some(project.join([session, ".jsonl"].concat()))
     }
 
     fn main_of_folder(&self, folder: &Path) -> Option<PathBuf> {
-        Some(folder.ancestors().take(4).find(|folder| is_uuid(name_of(folder)))?.with_extension("jsonl"))
+        let mut folders = [folder].into_iter().chain(folders_above(folder)).take(4);
+        Some(folders.find(|folder| is_uuid(file_name(folder)))?.with_extension("jsonl"))
     }
 }
 
@@ -119,14 +121,10 @@ fn team_of(session: &str) -> String {
 
 /// The id of the workflow that a subagent's file belongs to.
 pub fn workflow_of(child: &Path) -> Option<&str> {
-    let folder = child.parent()?;
-    folder.parent()?.ends_with("subagents/workflows").then(|| name_of(folder))
-}
-
-fn name_of(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    let mut names = folders_above(child).map(file_name);
+    names.next().filter(|_| names.take(2).eq(["workflows", "subagents"]))
 }
 
 fn is_uuid(text: &str) -> bool {
-    text.len() == 36 && text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+    text.len() == 36 && memchr::memchr_iter(b'-', text.as_bytes()).eq([8, 13, 18, 23])
 }

@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use super::line::Entry;
 use crate::agents::Placement;
 use crate::model::attribute::name;
-use crate::source::{Layout, file_name};
+use crate::source::{Layout, file_name, folders_above};
 
 pub struct Chats;
 
 impl Layout for Chats {
     /// A project's folder also holds checkpoints, tool output and a history of prompts.
     fn is_auxiliary(&self, path: &Path) -> bool {
-        let mut folders = path.ancestors().skip(1).take(6).take_while(|folder| !folder.ends_with("chats"));
-        path.ends_with(".project_root") || folders.any(|folder| folder.ends_with(".gemini/tmp"))
+        let mut folders = folders_above(path).take(6).take_while(|folder| file_name(folder) != "chats");
+        file_name(path) == ".project_root"
+            || folders.any(|folder| file_name(folder) == "tmp" && folder.ends_with(".gemini/tmp"))
     }
 
     /// A main file's name has only the start of the id that names its children's folder.
@@ -24,7 +25,7 @@ impl Layout for Chats {
     }
 
     fn may_be_child(&self, path: &Path) -> bool {
-        path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("chats"))
+        folders_above(path).nth(1).is_some_and(|folder| file_name(folder) == "chats")
     }
 }
 

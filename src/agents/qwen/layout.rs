@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::line::Entry;
 use crate::agents::Placement;
-use crate::source::{Layout, file_name};
+use crate::source::{Layout, file_name, folders_above};
 
 pub struct Projects;
 
@@ -29,7 +29,7 @@ impl Layout for Projects {
     }
 
     fn main_of_child(&self, child: &Path) -> Option<PathBuf> {
-        self.main_of_folder(child.parent().filter(|_| file_name(child).starts_with("agent-"))?)
+        self.main_of_folder(folders_above(child).next().filter(|_| file_name(child).starts_with("agent-"))?)
     }
 
     fn main_of_folder(&self, folder: &Path) -> Option<PathBuf> {
@@ -50,7 +50,8 @@ pub fn place(path: &Path, line: &Entry) -> Option<Placement> {
 
 /// The folder above `path`'s own, if that has this name.
 fn project_of<'a>(path: &'a Path, folder: &str) -> Option<&'a Path> {
-    path.parent().filter(|parent| file_name(parent) == folder)?.parent()
+    let mut above = folders_above(path);
+    above.next().filter(|parent| file_name(parent) == folder).and(above.next())
 }
 
 fn is_session_id(text: &str) -> bool {
