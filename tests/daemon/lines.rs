@@ -34,8 +34,10 @@ pub fn runs(conversations: &[&str]) -> String {
 
 /// `count` runs of one span, named `{prefix}0` and so on, with answers of `answer_bytes`.
 pub fn many_runs(prefix: &str, count: usize, answer_bytes: usize) -> String {
-    let answer = "word ".repeat(answer_bytes / 5);
-    (0..count).map(|number| result(&format!("{prefix}{number}"), &answer)).collect()
+    // The outbox is compressed, so only random text takes room in it.
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut answer = || (0..answer_bytes).map(|_| random.char('#'..='Z')).collect::<String>();
+    (0..count).map(|number| result(&format!("{prefix}{number}"), &answer())).collect()
 }
 
 /// A line of the main agent with one block.
