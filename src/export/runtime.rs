@@ -9,7 +9,6 @@ use anyhow::Context;
 use reqwest::Url;
 use tokio::runtime::{Builder, Handle};
 
-use super::Payload;
 use super::exporter::Transport;
 use super::open_spans::{OpenSpans, TIMEOUT_FACTOR};
 use super::otlp::{Endpoint, FileWriter, GrpcClient, HttpClient, Protocol};
