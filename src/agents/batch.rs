@@ -139,18 +139,23 @@ impl Decoder {
             Some(Entry::Unfinished) if bytes.len() <= MAX_LINE_BYTES => return None,
             Some(Entry::Unfinished) => (Content::Error(LineError::Oversized), memchr::memrchr(b'\n', bytes)? + 1),
             Some(Entry::Error(length)) => (Content::Blank, length),
-            Some(Entry::Output { line, time, length }) => (self.unwrapped(line.trim_ascii(), time), length),
+            Some(Entry::Output { line, time, length }) => (self.unwrapped(line, time), length),
         };
         Some(Frame { content, end: start + length, after: self.framer.after(&bytes[..length]) })
     }
 
     /// What a container printed as one line.
-    fn unwrapped<'a>(&mut self, line: &[u8], written: Option<Time>) -> Content<'a> {
+    fn unwrapped<'a>(&mut self, line: Cow<'a, [u8]>, written: &str) -> Content<'a> {
         let mut inner = Self { framer: Framer::default(), at_end: true, ..*self };
-        let frame = inner.next_json(line, |json| to_text(json).into_owned().into());
+        let frame = match line {
+            Cow::Borrowed(line) => inner.next_json(line.trim_ascii(), to_text),
+            Cow::Owned(line) => inner.next_json(line.trim_ascii(), |json| to_text(json).into_owned().into()),
+        };
         self.format = inner.format;
         match frame.map_or(Content::Blank, |frame| frame.content) {
-            Content::Record(parsed) => Content::Record(Parsed { time: parsed.time.or(written), ..parsed }),
+            Content::Record(parsed) => {
+                Content::Record(Parsed { time: parsed.time.or_else(|| Time::parse(written)), ..parsed })
+            }
             content => content,
         }
     }

@@ -13,6 +13,7 @@ mod fragments;
 mod gemini;
 mod lenient;
 mod marks;
+mod markup;
 mod opencode;
 mod qwen;
 #[allow(dead_code)]

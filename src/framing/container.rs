@@ -7,18 +7,16 @@ use std::borrow::Cow;
 
 use serde::Deserialize;
 
-use crate::model::time::Time;
-
 /// A time with nanoseconds and an offset, and the space after it.
 const MAX_TIME_BYTES: usize = 36;
 
 /// What a container's log opens with.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Entry {
+pub enum Entry<'a> {
     /// A whole line of standard output, when its last fragment was written, and how many bytes of the log it takes.
     Output {
-        line: Vec<u8>,
-        time: Option<Time>,
+        line: Cow<'a, [u8]>,
+        time: &'a str,
         length: usize,
     },
     /// A fragment of standard error, and its length.
@@ -34,7 +32,7 @@ struct Fragment<'a> {
 }
 
 /// `None` unless the first line of `bytes` is a runtime's. Standard error between two fragments is left out.
-pub fn next(bytes: &[u8], at_end: bool) -> Option<Entry> {
+pub fn next(bytes: &[u8], at_end: bool) -> Option<Entry<'_>> {
     let (mut texts, mut time, mut length) = (Vec::new(), "", 0);
     loop {
         let rest = &bytes[length..];
@@ -49,6 +47,9 @@ pub fn next(bytes: &[u8], at_end: bool) -> Option<Entry> {
         length += end?;
         if fragment.is_output {
             time = fragment.time;
+            if fragment.is_last && texts.is_empty() {
+                return Some(Entry::Output { line: fragment.text, time, length });
+            }
             texts.push(fragment.text);
             if fragment.is_last {
                 break;
@@ -57,7 +58,7 @@ pub fn next(bytes: &[u8], at_end: bool) -> Option<Entry> {
             return Some(Entry::Error(length));
         }
     }
-    Some(Entry::Output { line: texts.concat(), time: Time::parse(time), length })
+    Some(Entry::Output { line: texts.concat().into(), time, length })
 }
 
 /// A cheap test that rules out nearly all other lines.

@@ -75,7 +75,10 @@ impl Follower {
             runner.take_changes(now);
             self.new_paths = runner.files.notified.take().unwrap_or_default();
         }
-        for main in runner.idle_files.take_unwatched() {
+        // Most conversations of a backlog have ended by the time that they are read, and then need no watch.
+        let files = &runner.files;
+        let is_read = |main| files.get(main).is_none_or(|file| !files.queue.has_group(file.group));
+        for main in runner.idle_files.take_unwatched(is_read) {
             self.look_at_children(main, runner);
         }
         if self.next_poll <= Instant::now() {

@@ -51,8 +51,8 @@ impl IdleFileIndex {
         self.loaded.contains(&main)
     }
 
-    pub fn take_unwatched(&mut self) -> BTreeSet<FileId> {
-        std::mem::take(&mut self.unwatched)
+    pub fn take_unwatched(&mut self, is_due: impl Fn(FileId) -> bool) -> Vec<FileId> {
+        self.unwatched.extract_if(.., |main| is_due(*main)).collect()
     }
 
     pub fn count_files(&self) -> usize {

@@ -1,27 +1,8 @@
 //! What paths alone say about an agent's files.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::database::RowLog;
-
-/// Empty if it is not UTF-8.
-pub fn file_name(path: &Path) -> &str {
-    split(path).map_or(path, |(_, name)| name).to_str().unwrap_or_default()
-}
-
-/// The folders above a path, nearest first.
-pub fn folders_above(path: &Path) -> impl Iterator<Item = &Path> {
-    std::iter::successors(split(path), |(folder, _)| split(folder)).map(|(folder, _)| folder)
-}
-
-/// The paths of inputs have single slashes and no last one, so this does what `Path`'s much slower methods do.
-fn split(path: &Path) -> Option<(&Path, &Path)> {
-    let bytes = path.as_os_str().as_bytes();
-    let slash = memchr::memrchr(b'/', bytes).filter(|_| bytes != b"/")?;
-    Some((Path::new(OsStr::from_bytes(&bytes[..slash.max(1)])), Path::new(OsStr::from_bytes(&bytes[slash + 1..]))))
-}
 
 /// Every agent's layout is asked about every path, so it answers only for names that are clearly its agent's.
 pub trait Layout: Sync {

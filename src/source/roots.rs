@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use walkdir::WalkDir;
 
 use super::Layout;
+use super::path::below;
 
 /// How a file came to be read, from the weakest claim to the strongest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -191,10 +192,10 @@ impl Root {
     }
 
     fn match_kind(&self, path: &Path) -> MatchKind {
-        match (path.strip_prefix(&self.base), &self.glob) {
-            (Ok(rest), None) if rest.as_os_str().is_empty() => MatchKind::Named,
-            (Ok(_), None) => MatchKind::Walked,
-            (Ok(rest), Some(glob))
+        match (below(&self.base, path), &self.glob) {
+            (Some(rest), None) if rest.as_os_str().is_empty() => MatchKind::Named,
+            (Some(_), None) => MatchKind::Walked,
+            (Some(rest), Some(glob))
                 if rest.ancestors().any(|part| !part.as_os_str().is_empty() && glob.is_match(part)) =>
             {
                 MatchKind::Walked

@@ -186,7 +186,7 @@ impl Tree {
         let estimated_cost = cost.filter(|_| usage.output.is_some());
         let prompt = (number == 1).then(|| self.prompt_of(id)).flatten();
         let reply = Text::of_reply(&parts, call.finish_reason.as_deref());
-        let attributes = Attributes::with_capacity(16)
+        let attributes = Attributes::with_capacity(20)
             .with(Attribute::Provider, provider)
             .with(Attribute::RequestModel, call.request_model.or(call.model.clone()))
             .with(Attribute::ResponseModel, call.model.clone().filter(|_| !call.pending))

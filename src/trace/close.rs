@@ -172,7 +172,7 @@ impl Tree {
 
     /// Takes a node's content. The first prompt and the last answer also become attributes, still as plain text.
     pub(super) fn gather(&mut self, id: NodeId) -> (Attributes, Vec<SpanEvent>) {
-        let (mut attributes, mut events) = (Attributes::default(), Vec::new());
+        let (mut attributes, mut events) = (Attributes::with_capacity(8), Vec::new());
         for item in self.contents.take(id) {
             match item {
                 Item::Attribute(attribute, value) => attributes.set(attribute, value),
@@ -209,7 +209,7 @@ fn describe_agent(gathered: Attributes, node: &Node, agent: &Agent, ending: &End
     // The last words of an agent that did not finish are no answer.
     let answer = text(Attribute::OutputMessages).filter(|_| *ending == Ending::Ok);
     let usage = if node.usage.any_call { node.usage } else { Sum::UNKNOWN };
-    let mut attributes = Attributes::with_capacity(16)
+    let mut attributes = Attributes::with_capacity(24)
         .with(Attribute::Summary, text(Attribute::Description).or(prompt).map(Text::summary))
         .with(Attribute::Provider, agent.provider.clone())
         .with(

@@ -119,13 +119,6 @@ object! {
 }
 
 impl<'a> Line<'a> {
-    /// Fills a line in where it is to stay, since it is large to move.
-    pub fn parse(json: &'a str) -> serde_json::Result<Box<Self>> {
-        let (mut line, mut parser) = (Box::default(), serde_json::Deserializer::from_str(json));
-        Self::deserialize_in_place(&mut parser, &mut line)?;
-        parser.end().map(|()| line)
-    }
-
     pub fn time(&self) -> Option<Time> {
         self.timestamp.or(self.written_at.0).or_else(|| Time::from_millis(self.patch.get()?.end_time.0?))
     }

@@ -60,7 +60,7 @@ pub static AGENT: Agent = Agent {
     spawning_tools: &["Agent", "Task"],
 };
 
-impl super::Line for Box<Line<'_>> {
+impl super::Line for Line<'_> {
     fn conversation(&self) -> Option<&str> {
         self.transcript_session.get().or(self.session_id.get())
     }
@@ -83,7 +83,7 @@ impl Reader for StreamReader {
     const EXTENT: Extent = Extent::AnyFile;
     const VERSION: u32 = 2;
 
-    type Line<'a> = Box<Line<'a>>;
+    type Line<'a> = Line<'a>;
 
     fn detect(marks: &Marks) -> bool {
         match &*marks.text("type") {
@@ -96,7 +96,7 @@ impl Reader for StreamReader {
     }
 
     fn parse(json: &str) -> serde_json::Result<Self::Line<'_>> {
-        Line::parse(json)
+        serde_json::from_str(json)
     }
 
     fn handle_line(&mut self, line: &Self::Line<'_>, context: &Context, out: &mut Emitter) -> Step {

@@ -75,7 +75,7 @@ impl Reader for TranscriptReader {
     const IDLE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
     const VERSION: u32 = 2;
 
-    type Line<'a> = Box<Line<'a>>;
+    type Line<'a> = Line<'a>;
 
     fn detect(marks: &Marks) -> bool {
         // Other programs log a type and a session too.
@@ -89,7 +89,7 @@ impl Reader for TranscriptReader {
     }
 
     fn parse(json: &str) -> serde_json::Result<Self::Line<'_>> {
-        Line::parse(json)
+        serde_json::from_str(json)
     }
 
     fn place(path: &Path, line: &Self::Line<'_>) -> Option<Placement> {

@@ -1,5 +1,6 @@
 //! What can only be known from the sentences that the CLI writes.
 
+pub use crate::agents::markup::tag;
 use std::borrow::Cow;
 
 use crate::agents::Emitter;
@@ -140,11 +141,6 @@ pub fn command_line(text: &str) -> String {
         (None, Some(shell)) => format!("! {shell}"),
         (None, None) => text.to_owned(),
     }
-}
-
-pub fn tag<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    let (_, rest) = text.split_once(&format!("<{name}>"))?;
-    Some(rest.split_once(&format!("</{name}>"))?.0.trim())
 }
 
 /// The note that opens the result of a subagent that ran out of turns.

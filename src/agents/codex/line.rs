@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 use super::item::Item;
 use crate::agents::Marks;
-use crate::agents::lenient::{Count, Object, Str, decode, object};
+use crate::agents::lenient::{Count, Lenient, Object, Str, decode, object};
 use crate::model::attribute::{Name, name};
 use crate::model::event::Usage;
 use crate::model::time::Time;
@@ -13,7 +13,7 @@ use crate::model::time::Time;
 pub type Raw<'a> = Option<&'a RawValue>;
 
 object!(Line<'a> {
-    timestamp: Str<'a> = "timestamp",
+    timestamp: Lenient<Time> = "timestamp",
     ordinal: Count = "ordinal",
     kind: Str<'a> = "type",
     payload: Object<Payload<'a>> = "payload",
@@ -64,7 +64,7 @@ impl crate::agents::Line for Line<'_> {
     }
 
     fn time(&self) -> Option<Time> {
-        Time::parse(self.timestamp.get()?)
+        self.timestamp.0
     }
 
     fn version(&self) -> Option<&str> {

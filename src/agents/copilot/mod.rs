@@ -14,7 +14,7 @@ use session::Session;
 use super::reader::{LOG_IDLE_TIMEOUT, STREAM_IDLE_TIMEOUT};
 use super::{Agent, Context, DefaultFolder, Emitter, Extent, Format, Launch, Marks, Reader, Step, Timeout};
 use crate::model::table::Tables;
-use crate::source::Layout;
+use crate::source::{Layout, file_name, folders_above};
 
 const NAME: &str = "copilot-cli";
 const SPAWNING_TOOL: &str = "task";
@@ -86,7 +86,7 @@ struct SessionState;
 
 impl Layout for SessionState {
     fn is_auxiliary(&self, path: &Path) -> bool {
-        let is_in_session = path.ancestors().skip(2).take(4).any(|folder| folder.ends_with("session-state"));
-        is_in_session && !path.ends_with("events.jsonl")
+        let is_in_session = folders_above(path).skip(1).take(4).any(|folder| file_name(folder) == "session-state");
+        is_in_session && file_name(path) != "events.jsonl"
     }
 }

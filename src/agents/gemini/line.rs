@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::value::RawValue;
 
 use crate::agents::Line;
-use crate::agents::lenient::{Count, Flag, List, Object, Str, decode, object};
+use crate::agents::lenient::{Count, Flag, Lenient, List, Object, Str, decode, object};
 use crate::model::event::Usage;
 use crate::model::time::Time;
 
@@ -18,7 +18,7 @@ object! {
         edit: Option<&'a RawValue> = "$patch" | "$rewindTo",
         kind: Str<'a> = "type",
         id: Str<'a> = "id",
-        timestamp: Str<'a> = "timestamp" | "startTime",
+        timestamp: Lenient<Time> = "timestamp" | "startTime",
         content: Option<&'a RawValue> = "content",
         thoughts: List<Part<'a>> = "thoughts",
         tokens: Object<Tokens> = "tokens",
@@ -50,7 +50,7 @@ object! {
         tool: Str<'a> = "name",
         arguments: Option<&'a RawValue> = "args",
         status: Str<'a> = "status",
-        timestamp: Str<'a> = "timestamp",
+        timestamp: Lenient<Time> = "timestamp",
         result: Option<&'a RawValue> = "result",
         agent_id: Str<'a> = "agentId",
         progress: Object<Progress<'a>> = "resultDisplay",
@@ -90,7 +90,7 @@ impl<'a> Entry<'a> {
 
     /// When the message was first written.
     pub fn written(&self) -> Option<Time> {
-        Time::parse(self.timestamp.get()?)
+        self.timestamp.0
     }
 
     /// The content's texts: it is one string, or a list of parts.
@@ -108,7 +108,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn time(&self) -> Option<Time> {
-        Time::parse(self.timestamp.get()?)
+        self.timestamp.0
     }
 
     pub fn progress(&self) -> Option<&Progress<'a>> {

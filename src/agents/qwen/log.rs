@@ -441,6 +441,5 @@ impl LogReader {
 
 /// The text of the first element with this name.
 fn tag<'a>(text: &'a str, name: &str) -> &'a str {
-    let rest = text.split_once(&format!("<{name}>")).unwrap_or_default().1;
-    rest.split_once(&format!("</{name}>")).unwrap_or_default().0
+    crate::agents::markup::tag(text, name).unwrap_or_default()
 }

@@ -203,6 +203,10 @@ fn bytes(out: &mut Vec<u8>, field: u32, value: &[u8]) {
 }
 
 fn header(out: &mut Vec<u8>, field: u32, length: usize) {
+    // Nearly every field has a key and a length of one byte each.
+    if field < 16 && length < 128 {
+        return out.extend_from_slice(&[(field as u8) << 3 | WireType::LengthDelimited as u8, length as u8]);
+    }
     encode_key(field, WireType::LengthDelimited, out);
     encode_varint(length as u64, out);
 }
