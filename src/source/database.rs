@@ -1,6 +1,7 @@
 //! Reads a SQLite table that an agent appends JSON to, as lines. It never writes, and each batch has a connection of
 //! its own, so no transaction stays open to hold up the agent's checkpoints.
 
+use std::collections::hash_map::Entry;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, named_params};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,7 +22,7 @@ use crate::model::time::Time;
 
 /// What every SQLite database begins with.
 pub const MAGIC: &[u8; 16] = b"SQLite format 3\0";
-const MAX_ROWS: usize = 1_000;
+const MAX_ROWS: usize = 4_000;
 /// A larger value is shortened as it is read.
 const MAX_WHOLE_BYTES: usize = 1 << 20;
 const PIECE_BYTES: usize = 64 << 10;
@@ -33,10 +35,12 @@ pub struct RowLog {
     pub key: &'static str,
     /// The column of JSON, which becomes the field `data` of the row's record.
     pub value: &'static str,
-    /// Selects the rowid, the key and a JSON object with the record's other fields, in the order of the rowids from
-    /// `:after` on. The object is null for a row to pass over, as one of a conversation last written before `:since`,
-    /// which is in Unix milliseconds.
-    pub headers: &'static str,
+    /// Selects the rowid, the key, the group, the kind and, unless it is longer than `:max_bytes`, the value, in the
+    /// order of the rowids from `:after` on. It may leave out rows before `:since`, which is in Unix milliseconds.
+    pub rows: &'static str,
+    /// Selects a JSON object with the other fields of the records of a `:group` and `:kind`. It is null for those to
+    /// pass over, as of a conversation last written before `:since`.
+    pub header: &'static str,
     /// A number that grows from row to row, and may wrap around.
     pub order_of_key: fn(&str) -> Option<u64>,
     /// What the query needs, for the message about a database that lacks it.
@@ -120,21 +124,33 @@ impl RowLog {
         wanted: usize,
     ) -> rusqlite::Result<Rows> {
         let _snapshot = connection.unchecked_transaction()?;
-        let mut headers = connection.prepare(self.headers)?;
+        let (mut query, mut header_query) = (connection.prepare(self.rows)?, connection.prepare(self.header)?);
         let after = after.map_or(Ok(i64::MIN), |position| self.find(connection, position))?;
         let since = (since.0 / 1_000_000).cast_signed();
-        let mut found = headers.query(named_params! { ":after": after, ":since": since })?;
-        let mut rows = Rows::default();
+        let max_bytes = MAX_WHOLE_BYTES as i64;
+        let mut found = query.query(named_params! { ":after": after, ":since": since, ":max_bytes": max_bytes })?;
+        let (mut rows, mut headers) = (Rows::default(), FxHashMap::<_, Option<String>>::default());
         while rows.bytes.len() < wanted
             && rows.ends.len() < MAX_ROWS
             && let Some(row) = found.next()?
         {
-            let (rowid, key) = (row.get(0)?, row.get_ref(1)?.as_str().unwrap_or_default());
-            if let Some(header) = row.get_ref(2)?.as_bytes().ok().and_then(|header| header.strip_suffix(b"}")) {
+            let text = |column| row.get_ref(column).map(|value| value.as_str().unwrap_or_default());
+            let (rowid, key, group, kind) = (row.get(0)?, text(1)?, text(2)?, text(3)?);
+            let header = match headers.entry([group, kind].map(|label| xxh3_64(label.as_bytes()))) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let labels = named_params! { ":group": group, ":kind": kind, ":since": since };
+                    new.insert(header_query.query_row(labels, |row| row.get(0)).optional()?.flatten())
+                }
+            };
+            if let Some(header) = header.as_ref().and_then(|header| header.strip_suffix('}')) {
                 let start = rows.bytes.len();
-                rows.bytes.extend([header, br#","data":"#].concat());
-                self.append_value(connection, rowid, &mut rows.bytes)?;
-                rows.bytes[start..].iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b' ');
+                [header, r#","data":"#].iter().for_each(|part| rows.bytes.extend(part.as_bytes()));
+                match row.get_ref(4)?.as_bytes() {
+                    Ok(value) => rows.bytes.extend(value),
+                    Err(_) => self.append_shortened(connection, rowid, &mut rows.bytes)?,
+                }
+                rows.bytes[start..].iter_mut().for_each(|byte| *byte = if *byte == b'\n' { b' ' } else { *byte });
                 rows.bytes.push(b'}');
             }
             rows.bytes.push(b'\n');
@@ -168,7 +184,7 @@ impl RowLog {
         Ok(i64::MIN)
     }
 
-    fn append_value(&self, connection: &Connection, rowid: i64, line: &mut Vec<u8>) -> rusqlite::Result<()> {
+    fn append_shortened(&self, connection: &Connection, rowid: i64, line: &mut Vec<u8>) -> rusqlite::Result<()> {
         let blob = match connection.blob_open("main", self.table, self.value, rowid, true) {
             // The value is null or a number.
             Err(error) if error.to_string().starts_with("cannot open value") => {
@@ -177,11 +193,6 @@ impl RowLog {
             }
             blob => blob?,
         };
-        let start = line.len();
-        if blob.len() <= MAX_WHOLE_BYTES {
-            line.resize(start + blob.len(), 0);
-            return blob.read_at_exact(&mut line[start..], 0);
-        }
         let (mut shortener, mut piece) = (Shortener::default(), vec![0; PIECE_BYTES]);
         for offset in (0..blob.len()).step_by(PIECE_BYTES) {
             let length = blob.read_at(&mut piece, offset)?;

@@ -20,41 +20,43 @@ use crate::model::time::Time;
 use crate::source::database::RowLog;
 use crate::source::{Layout, file_name};
 
-/// Each record carries its session and that session's root, so that it can be read although earlier events are
-/// pruned. Where the session's row is gone, its first event tells. The table can have many gigabytes, so a first read
-/// with `:since` begins at the oldest session that is wanted, or else at the last row.
-const HEADERS: &str = "
-    SELECT e.rowid, e.id, (
-        WITH RECURSIVE up(id, depth) AS (
-            SELECT e.aggregate_id, 0
-            UNION ALL
-            SELECT coalesce(
-                (SELECT coalesce(parent_id, '') FROM session WHERE id = up.id),
-                (SELECT data ->> '$.info.parentID' FROM event
-                 WHERE aggregate_id = up.id AND seq = 0 AND octet_length(data) < 100000 AND json_valid(data))
-            ), depth + 1
-            FROM up WHERE up.id <> '' AND depth < 1000
-        )
-        SELECT iif(coalesce((SELECT time_updated FROM session WHERE id = up.id), s.time_updated, 0) >= :since, json_object(
-            'opencodeEvent', e.type, 'root', up.id, 'sessionID', e.aggregate_id,
-            'session', json_object('parentID', s.parent_id, 'directory', s.directory, 'version', s.version,
-                                   'time', json_object('created', s.time_created))
-        ), NULL)
-        FROM up WHERE up.id <> '' ORDER BY depth DESC LIMIT 1
-    )
-    FROM event e LEFT JOIN session s ON s.id = e.aggregate_id
-    WHERE e.rowid > iif(:after >= 0 OR :since = 0, :after, coalesce(
+/// The table can have many gigabytes, so a first read with `:since` begins at the oldest session that is wanted, or
+/// else at the last row.
+const ROWS: &str = "
+    SELECT rowid, id, aggregate_id, type, iif(octet_length(data) <= :max_bytes, data, NULL) FROM event
+    WHERE rowid > iif(:after >= 0 OR :since = 0, :after, coalesce(
         (SELECT min((SELECT rowid FROM event WHERE aggregate_id = session.id ORDER BY seq LIMIT 1))
          FROM session WHERE time_updated >= :since),
         (SELECT max(rowid) FROM event)
     ) - 1)
-    ORDER BY e.rowid";
+    ORDER BY rowid";
+
+/// Each record carries its session and that session's root, so that it can be read although earlier events are
+/// pruned. Where the session's row is gone, its first event tells.
+const HEADER: &str = "
+    WITH RECURSIVE up(id, depth) AS (
+        SELECT :group, 0
+        UNION ALL
+        SELECT coalesce(
+            (SELECT coalesce(parent_id, '') FROM session WHERE id = up.id),
+            (SELECT data ->> '$.info.parentID' FROM event
+             WHERE aggregate_id = up.id AND seq = 0 AND octet_length(data) < 100000 AND json_valid(data))
+        ), depth + 1
+        FROM up WHERE up.id <> '' AND depth < 1000
+    )
+    SELECT iif(coalesce((SELECT time_updated FROM session WHERE id = up.id), s.time_updated, 0) >= :since, json_object(
+        'opencodeEvent', :kind, 'root', up.id, 'sessionID', :group,
+        'session', json_object('parentID', s.parent_id, 'directory', s.directory, 'version', s.version,
+                               'time', json_object('created', s.time_created))
+    ), NULL)
+    FROM up LEFT JOIN session s ON s.id = :group WHERE up.id <> '' ORDER BY depth DESC LIMIT 1";
 
 static EVENTS: RowLog = RowLog {
     table: "event",
     key: "id",
     value: "data",
-    headers: HEADERS,
+    rows: ROWS,
+    header: HEADER,
     order_of_key,
     expected: "OpenCode's tables `event` and `session`, as version 1.19 has them",
 };

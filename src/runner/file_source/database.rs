@@ -44,7 +44,8 @@ impl FileSource<'_> {
             file.role = Role::Database;
         }
         let after = if let Some(InnerPosition::Row(row)) = file.inner.as_deref() { Some(*row) } else { None };
-        let wanted = if let Amount::Bytes(bytes) = amount { bytes } else { 1 };
+        // Each batch costs a new connection, so they are larger than a file's.
+        let wanted = if let Amount::Bytes(bytes) = amount { 4 * bytes } else { 1 };
         // A row that follows those that were read has just been written, whatever time it states.
         let since = if file.caught_up { Time::default() } else { self.since };
         let rows = match log.read(&file.path, handle, after, since, wanted) {
