@@ -53,7 +53,7 @@ class Jaeger:
         return self
 
     def services(self):
-        return get_json(f"http://{self.query}/api/v3/services")["services"]
+        return get_json(f"http://{self.query}/api/v3/services").get("services", [])
 
     def search(self, tags=None, since=1):
         """The ids of the traces that the UI's search finds."""
