@@ -21,6 +21,8 @@ pub struct Decoder {
     pub framer: Framer,
     /// The input's format, if an earlier record has shown it.
     pub format: Option<&'static Format>,
+    /// The format of the log's earlier parts, for a first line that has no mark of its own.
+    pub inherited: Option<&'static Format>,
     /// The format that the user named, which replaces a detected one.
     pub forced: Option<&'static Format>,
     /// No more bytes will follow, so a last line needs no newline.
@@ -201,7 +203,7 @@ impl Decoder {
                 if marks.has("resourceSpans") {
                     return Ok(Content::Otlp(json));
                 }
-                let Some(detected) = formats().find(|format| (format.detect)(&marks)) else {
+                let Some(detected) = formats().find(|format| (format.detect)(&marks)).or(self.inherited) else {
                     return Ok(Content::OtherJson);
                 };
                 self.forced.unwrap_or(detected)

@@ -123,7 +123,7 @@ impl FileSource<'_> {
         }
         let Some(handle) = self.files.open(id)? else { return Ok(None) };
         let Some(mut file) = self.files.get(id).cloned() else { return Ok(None) };
-        let decoder = decoder_for(&file, self.forced_format);
+        let mut decoder = decoder_for(&file, self.forced_format);
         if let Some(log) = database::row_log(self.roots, &file, &handle) {
             return self.read_rows(id, &handle, file, log, amount, decoder);
         } else if file.role == Role::Foreign && file.position.is_in(&handle)? {
@@ -137,11 +137,13 @@ impl FileSource<'_> {
                 return Ok(None);
             }
             carried = self.carry_over(id, &mut file.decoder)?;
+            decoder.inherited = self.format_of_earlier_parts(id);
         }
         let amount =
             if file.unread() <= SMALL_FILE_BYTES as u64 { Amount::Bytes(SMALL_FILE_BYTES + 1) } else { amount };
         let place = Place { file: &handle, size: file.size, position: file.position, carried: &carried };
-        let mut decoded = match self.read_ahead.take(id, file.position, decoder.framer).filter(|_| carried.is_empty()) {
+        let stands_alone = carried.is_empty() && decoder.inherited.is_none();
+        let mut decoded = match self.read_ahead.take(id, file.position, decoder.framer).filter(|_| stands_alone) {
             Some((batch, start)) => Decoded::Frames(batch, start),
             None => decode(place, amount, decoder)?,
         };
@@ -204,6 +206,13 @@ impl FileSource<'_> {
         }
         self.carried.insert(id, givers);
         Ok(bytes)
+    }
+
+    /// The other files of a group with children are forks, not parts.
+    fn format_of_earlier_parts(&self, id: FileId) -> Option<&'static Format> {
+        let parts = self.files.earlier_parts(id);
+        let name = parts.iter().rev().find_map(|part| self.files.get(*part)?.decoder.format.as_deref())?;
+        agents::format(name).filter(|format| !format.extent.has_children())
     }
 
     /// Moves the earlier parts past what was `taken` of their bytes. Gives how many bytes they gave.

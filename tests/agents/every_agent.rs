@@ -34,6 +34,7 @@ macro_rules! test_every_agent {
             test_every_agent!(@tests
                 recordings_give_what_happened
                 a_stream_can_begin_and_end_at_any_line
+                a_stream_can_be_rotated_at_any_line
                 growing_files_give_the_spans_of_export
                 exec_passes_the_stream_on_and_traces_it
                 a_resumed_run_has_a_trace_of_its_own
@@ -74,10 +75,25 @@ impl Agent {
         }
     }
 
-    fn a_stream_can_begin_and_end_at_any_line(&self) {
+    /// Without Copilot CLI's many deltas.
+    fn lines_of_stream(&self) -> Vec<String> {
         let stream = fs::read_to_string(self.sample().join("stream.jsonl")).unwrap();
-        let is_kept = |line: &&str| !line.contains(r#""ephemeral":true"#);
-        let lines: Vec<&str> = stream.split_inclusive('\n').filter(is_kept).collect();
+        stream.split_inclusive('\n').filter(|line| !line.contains(r#""ephemeral":true"#)).map(String::from).collect()
+    }
+
+    fn a_stream_can_be_rotated_at_any_line(&self) {
+        let (lines, scratch) = (self.lines_of_stream(), Scratch::new());
+        let whole = export(&scratch.write("whole.jsonl", lines.concat()), &[]);
+        for cut in 1..lines.len() {
+            println!("before {}", lines[cut]);
+            scratch.write("logs/run.jsonl.1", lines[..cut].concat());
+            scratch.write("logs/run.jsonl", lines[cut..].concat());
+            assert_same_spans(export(&scratch.path("logs"), &[]), whole.clone());
+        }
+    }
+
+    fn a_stream_can_begin_and_end_at_any_line(&self) {
+        let lines = self.lines_of_stream();
         for part in (1..lines.len() - 1).flat_map(|cut| [&lines[..cut], &lines[cut..]]) {
             let outcome = export_bytes(part.concat(), &[]);
             if part.len() > 2 || !outcome.stderr.contains("only bookkeeping lines") {
