@@ -30,9 +30,11 @@ Agents: Claude Code, Codex, Copilot CLI, Gemini CLI, OpenCode, Qwen Code and Axo
 
 Examples:
   tailspan show                 see your agents' runs of the last day
-  tailspan watch --agent all    send them to the OTLP receiver on localhost as they happen
+  tailspan stats --since 30d    see what they cost
+  tailspan watch --agent all    send them to Jaeger, or any OTLP receiver on localhost:4318, as they happen
   tailspan exec -- claude -p …  trace one command
 
+`tailspan COMMAND -h` shows a command's main options, and --help all of them.
 Every option is also a variable (--idle-timeout is TAILSPAN_IDLE_TIMEOUT) and a key in the --config file \
 (idle_timeout). A flag beats a variable, which beats the file."
 )]
@@ -55,7 +57,7 @@ pub enum Command {
     Stats(StatsArgs),
     /// Follow files and export their runs as they happen, losing nothing across restarts
     #[command(
-        after_help = "Examples:\n  tailspan watch\n  tailspan watch '/var/log/agents/*.jsonl' --endpoint http://jaeger:4318 --listen 127.0.0.1:9464"
+        after_help = "Examples:\n  tailspan watch --agent all\n  tailspan watch '/var/log/agents/*.jsonl' --endpoint http://jaeger:4318 --listen 127.0.0.1:9464"
     )]
     Watch(WatchArgs),
     /// Read files to their end, export their runs and exit
@@ -131,7 +133,7 @@ pub struct StatsArgs {
     /// Files, directories and globs, or - for standard input [default: your agents' own logs]
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
-    /// What a row stands for
+    /// Group the runs by this
     #[arg(long, value_name = "GROUP", default_value = "project")]
     pub by: Grouping,
     /// The order of the rows [default: cost; duration for tools, and name for days]
@@ -192,7 +194,7 @@ pub struct ExportArgs {
     /// Pass standard input on to standard output
     #[arg(long)]
     pub tee: bool,
-    /// Only the run whose trace id starts so
+    /// Only the run whose trace id starts with this, as `show` lists it
     #[arg(long, value_name = "ID", value_parser = run_prefix)]
     pub run: Option<String>,
     /// Exit 3 if a subagent failed or was cut off
@@ -250,17 +252,17 @@ pub struct StateDir {
 
 #[derive(Clone, Debug, Args)]
 pub struct Selection {
-    /// Read only these agents' logs, and with no path, from their own folders
+    /// Read only these agents; with no path, from their default folders
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = agent_parser())]
     pub(super) agent: Vec<String>,
-    /// Pass over conversations that were last written before this: 12h, 30d, yesterday, 18:00 or 2026-03-01
+    /// Leave out what is older than this: 12h, 30d, yesterday, 18:00 or 2026-03-01
     #[arg(long, value_name = "WHEN")]
     pub since: Option<When>,
     /// Pass over matching files and folders; can be repeated
     #[arg(long, value_name = "GLOB", value_parser = Glob::new)]
     pub(super) exclude: Vec<Glob>,
     /// Paths with resource attributes of their own, as an [[input]] table of the config file; can be repeated
-    #[arg(long, value_name = "TABLE", hide_short_help = true)]
+    #[arg(long, value_name = "TABLE")]
     pub(super) input: Vec<super::InputTable>,
 }
 
@@ -276,7 +278,7 @@ pub struct Delivery {
     /// Write OTLP/JSON to this file, or - for standard output; with no endpoint given, only this is written
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Makes links in summaries, logs and alerts, such as http://localhost:16686/trace/{trace_id}
+    /// Put links to traces in summaries, logs and alerts: http://localhost:16686/trace/{trace_id}
     #[arg(long, value_name = "TEMPLATE")]
     pub(super) trace_url: Option<String>,
     /// Also send spans that are still open, this often; only for a backend such as Jaeger on Badger [default: off]
@@ -306,7 +308,7 @@ pub struct Delivery {
     /// Add this to the resource; can be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     pub(super) resource_attribute: Vec<String>,
-    /// POST each alert here
+    /// POST an alert here when a run or a subagent fails; for Slack and others, see --alert-format
     #[arg(long, value_name = "URL", help_heading = "Alerts")]
     pub(super) alert_webhook: Option<String>,
     /// What the webhook takes
@@ -329,13 +331,13 @@ pub struct Common {
     /// The input's format [default: detected for each file]
     #[arg(long, value_name = "F", value_parser = format_parser())]
     pub(super) format: Option<&'static Format>,
-    /// all, none or a list of prompts, thinking, text, tool-input, tool-output, errors [default: all but tool-output]
+    /// Which words to keep: all, none or a list of prompts, thinking, text, tool-input, tool-output, errors [default: all but tool-output]
     #[arg(long, value_name = "KINDS")]
     pub(super) content: Option<Kinds>,
     /// Also redact what matches this; can be repeated
     #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
     pub(super) redact: Vec<Regex>,
-    /// Redact nothing
+    /// Turn off the redaction of credentials
     #[arg(long)]
     pub(super) no_redact: bool,
     /// A model's dollars per million input, output, cache_read, cache_write or cache_write_1h tokens; can be repeated

@@ -19,7 +19,7 @@ pub struct RunFilter {
     /// Only runs that failed, or in which a subagent did
     #[arg(long)]
     pub failed: bool,
-    /// Only the run whose trace id starts so
+    /// Only the run whose trace id starts with this, as `show` lists it
     #[arg(long, value_name = "ID", value_parser = run_prefix)]
     pub run: Option<String>,
     /// Only runs that began before this; written as for --since

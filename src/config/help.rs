@@ -1,36 +1,31 @@
-//! Orders `--help`, so that the few options that most people need come first.
+//! Orders the help. `-h` has only the few options that most people need, and `--help` opens with them.
 
 use clap::CommandFactory;
 
 use super::cli::Cli;
 
-/// In the order in which they are shown, for the commands that have them.
-const MAIN_OPTIONS: &[&str] = &[
-    "last",
-    "failed",
-    "follow",
-    "full",
-    "by",
-    "json",
-    "agent",
-    "endpoint",
-    "output",
-    "trace_url",
-    "alert_webhook",
-    "fail_on_subagent_error",
-    "since",
-    "content",
-    "config",
-];
+/// In the order in which they are shown.
+fn main_options(command: &str) -> &'static [&'static str] {
+    match command {
+        "show" => &["last", "failed", "run", "since", "agent", "follow", "full", "agents_only"],
+        "stats" => &["by", "since", "until", "agent", "sort", "json"],
+        "watch" => &["agent", "endpoint", "trace_url", "alert_webhook", "listen", "content", "state_dir", "config"],
+        "export" => &["endpoint", "output", "trace_url", "run", "alert_webhook", "fail_on_subagent_error", "content"],
+        "exec" => &["endpoint", "output", "trace_url", "alert_webhook", "fail_on_subagent_error", "content"],
+        "status" => &["state_dir", "json"],
+        "check" => &["agent", "endpoint", "config"],
+        _ => &[],
+    }
+}
 
 pub fn command() -> clap::Command {
     Cli::command().mut_subcommands(|command| {
-        // `status` reads no input and sends nothing.
-        let first = if command.get_name() == "status" { &["json", "state_dir"] } else { MAIN_OPTIONS };
+        let first = main_options(command.get_name());
         command.mut_args(|option| match first.iter().position(|key| option.get_id() == key) {
             Some(place) => option.help_heading(None).display_order(place),
-            None if option.is_positional() || option.get_help_heading().is_some() => option,
-            None => option.help_heading("More options"),
+            None if option.is_positional() => option,
+            None if option.get_help_heading().is_some() => option.hide_short_help(true),
+            None => option.help_heading("More options").hide_short_help(true),
         })
     })
 }

@@ -258,6 +258,7 @@ fn help_opens_with_the_few_options_that_matter() {
         let first = captures(r"(?s)\nOptions:\n(.*?)\n\n[A-Z]", &help).pop_first().unwrap();
         let first = captures(r"(?m)^  (?:-., |    )--([a-z-]+)", &first);
         assert!(first.len() <= 10 && first.contains(needed), "{help}");
+        assert_eq!(captures(r"(?m)^  (?:-., |    )--([a-z-]+)", &output(&[command, "-h"])), first);
     }
 }
 
