@@ -16,7 +16,6 @@ mod marks;
 mod markup;
 mod opencode;
 mod qwen;
-#[allow(dead_code)]
 mod reader;
 mod runs;
 
@@ -25,18 +24,13 @@ pub use batch::{Batch, Content, Decoder, Frame, Parsed};
 pub use emit::{Advice, Emitter};
 pub use format::{AnyReader, Format, Record};
 pub use marks::Marks;
-pub use reader::{Children, Context, Extent, Line, Placement, Reader, Step, Timeout, Urgency};
+pub use reader::{
+    BRIEF_SILENCE, Children, Context, Extent, LONG_SILENCE, Line, Placement, Reader, Step, Timeout, Urgency,
+};
 
 /// The registry. Formats are tried in this order, so an agent that imitates another's lines stands before it.
-pub static ALL: &[&Agent] = &[
-    &axon::AGENT, //
-    &copilot::AGENT,
-    &gemini::AGENT,
-    &qwen::AGENT,
-    &claude::AGENT,
-    &codex::AGENT,
-    &opencode::AGENT,
-];
+pub static ALL: &[&Agent] =
+    &[&axon::AGENT, &copilot::AGENT, &gemini::AGENT, &qwen::AGENT, &claude::AGENT, &codex::AGENT, &opencode::AGENT];
 
 /// The agent whose default folder is read unless `--agent` says otherwise.
 pub static DEFAULT: &Agent = &claude::AGENT;

@@ -89,7 +89,7 @@ pub fn run(CheckArgs { watch: arguments }: &CheckArgs, environment: &Environment
 /// Whether the state is sound, and what there is to say of it by topic.
 fn state_findings(folder: &Path) -> anyhow::Result<(bool, Vec<(&'static str, String)>)> {
     let state = |finding: &str| ("state:", format!("{}: {finding}", folder.display()));
-    let Some(store) = Store::rehearse(folder)? else { return Ok((true, vec![state("none yet")])) };
+    let Some(store) = Store::dry_run(folder)? else { return Ok((true, vec![state("none yet")])) };
     let (damage, outbox) = (store.find_damage()?, store.damaged_rows()?);
     let mut findings = vec![match damage.len() as u64 {
         0 => state("ok"),

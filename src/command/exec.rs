@@ -52,7 +52,7 @@ pub fn run(arguments: &ExecArgs, environment: &Environment) -> anyhow::Result<Ex
     let supervisor = Supervisor::start(child, reading.stop.clone())?;
     let tee = pipe::Tee::new(pipe::OnClosedOutput::ClosePipe)?;
     let tee_failed = tee.failed.clone();
-    let chunks = supervisor.until_stopped(pipe::pump(output, Some(tee), reading.stop.clone()));
+    let chunks = supervisor.until_stopped(pipe::read_in_thread(output, Some(tee), reading.stop.clone()));
 
     reading.runner.set_pipe(PipeInput::new(Path::new("the command's output"), None, chunks));
     let traced = reading.run(|runner, flow| job.take(runner, flow)).and_then(|()| {

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
-
 use super::export_job::{ExportJob, SUBAGENT_FAILED};
 use super::oneshot::Reading;
 use super::overlap;
+use super::signals::set_at_first_signal;
 use crate::config::{Environment, ExportArgs, UsageError};
 use crate::export::{DeadLetterFile, Destinations, Overflow};
 use crate::log::{LogFormat, printable};
@@ -77,11 +76,8 @@ fn read(arguments: &ExportArgs, paths: &[PathBuf], environment: &Environment) ->
     let overflow = if reading.has_pipes() { Overflow::WaitOrKeep } else { Overflow::Wait };
     let mut job = start_job(arguments, overflow, append, environment)?;
     if reading.has_pipes() {
-        // Ctrl-C reaches the agent too, and its last lines are worth waiting for. A second signal is final.
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register_conditional_default(signal, reading.stop.clone())?;
-            signal_hook::flag::register(signal, reading.stop.clone())?;
-        }
+        // Ctrl-C reaches the agent too, and its last lines are worth waiting for.
+        set_at_first_signal(&reading.stop)?;
     }
 
     let tee = arguments.tee.then(|| pipe::Tee::new(pipe::OnClosedOutput::ReadOn)).transpose()?;
@@ -100,7 +96,7 @@ fn read(arguments: &ExportArgs, paths: &[PathBuf], environment: &Environment) ->
             (None, Some(format)) => {
                 tracing::error!("no agent events: the input has no run in {}; leave out --format", format.name)
             }
-            (None, None) => tracing::error!("no agent events: the input has only bookkeeping lines, and no run"),
+            (None, None) => tracing::error!("{}", super::runs::NO_RUN),
         }
     }
     Ok((job, all_read))

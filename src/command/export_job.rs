@@ -68,7 +68,7 @@ impl ExportJob {
     pub fn take(&mut self, runner: &mut Runner, flow: Flow) -> anyhow::Result<()> {
         let finished = runner.take_finished();
         for root in finished.started.iter().filter(|_| self.logs_starts) {
-            tracing::info!("run started: {}", self.queue.batcher.place(root.trace, root.span));
+            tracing::info!("run started: {}", self.queue.batcher.locate(root.trace, root.span));
         }
         for stuck in &finished.stuck {
             if self.wanted.as_ref().is_none_or(|prefix| stuck.agent.is_in_run(prefix)) {

@@ -154,7 +154,7 @@ pub fn open_pipe<'a>(
     let name = if path.as_os_str() == "-" { Path::new("standard input") } else { path };
     let file = pipe::open(path).map_err(|error| anyhow::anyhow!("cannot read {}: {error}", name.display()))?;
     let written = file.metadata().ok().filter(|metadata| metadata.is_file()).and_then(|file| file.modified().ok());
-    Ok((name, PipeInput::new(name, written.map(Time::from), pipe::pump(file, tee, stop.clone()))))
+    Ok((name, PipeInput::new(name, written.map(Time::from), pipe::read_in_thread(file, tee, stop.clone()))))
 }
 
 /// It draws itself only on a terminal.

@@ -1,4 +1,4 @@
-//! The signals of `exec`. They are the command's while it runs, and can stop `exec` itself after that.
+//! Signals. In `exec` they are the command's while it runs, and can stop `exec` itself after that.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -25,6 +25,15 @@ const READING_TIME: Duration = Duration::from_secs(3);
 /// How long after that `exec` has to deliver its spans, before it ends whatever holds it up.
 const EXIT_TIME: Duration = Duration::from_secs(10);
 const STOP_CHECK: Duration = Duration::from_millis(200);
+
+/// Sets `stop` at the first SIGINT or SIGTERM. A second one ends the process.
+pub fn set_at_first_signal(stop: &Arc<AtomicBool>) -> io::Result<()> {
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, stop.clone())?;
+        signal_hook::flag::register(signal, stop.clone())?;
+    }
+    Ok(())
+}
 
 /// Waits for a command, and passes signals on to it.
 pub struct Supervisor {

@@ -5,16 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::agents::{AnyReader, Format, Timeout};
+use crate::agents::{AnyReader, BRIEF_SILENCE, Format, LONG_SILENCE, Timeout};
 use crate::model::attribute::Name;
 use crate::model::span::Resource;
 use crate::model::table::Table;
 use crate::model::time::Time;
 use crate::source::FileId;
 use crate::trace::{Timeline, Tree};
-
-const BRIEF_SILENCE: Duration = Duration::from_secs(5);
-const LONG_SILENCE: Duration = Duration::from_secs(600);
 
 /// A hash of a conversation's format, its id and, where that matters, its folder or file.
 pub type Key = u64;
@@ -34,11 +31,11 @@ pub struct Conversation {
     pub last_write: Time,
     /// Its latest line is history, so what ends now raises no alert.
     pub history: bool,
-    /// The main file of its latest line, that file's rotation group, and the hash of its path.
+    /// The main file of its latest line. `group` is that file's group, and `owner` the hash of its path.
     pub file: Option<FileId>,
     pub group: u64,
     pub owner: u64,
-    /// By the hash of a child's id, or of nothing for the main file.
+    /// For each of its files, by [`read_mark_key`].
     pub read_marks: Table<u64, ReadMark>,
     /// Its earlier state could not be read, so the next running total that it states covers unknown runs.
     pub totals_are_lost: bool,
@@ -46,7 +43,7 @@ pub struct Conversation {
     pub has_deferred_lines: bool,
     /// The agent's version as last stated, for the report of unknown kinds.
     pub version: Option<Name>,
-    /// That of its main file.
+    /// The resource attributes of its main file.
     pub resource: Resource,
 }
 
@@ -121,10 +118,10 @@ impl Conversation {
     /// Whether the line was read before, from a file that began at the same time as this one. If so, it is counted.
     pub(super) fn take_if_repeated(&mut self, child: Option<&Name>, file: FileId, time: Option<Time>) -> bool {
         let is_new_or_repeating = |mark: &ReadMark| mark.file != file && time.is_some() || mark.repeated.is_some();
-        if !self.read_marks.get(&member(child)).is_some_and(is_new_or_repeating) {
+        if !self.read_marks.get(&read_mark_key(child)).is_some_and(is_new_or_repeating) {
             return false;
         }
-        let Some(mark) = self.read_marks.get_mut(&member(child)) else { return false };
+        let Some(mark) = self.read_marks.get_mut(&read_mark_key(child)) else { return false };
         if mark.file != file {
             (mark.file, mark.repeated) = (file, (time == Some(mark.first)).then_some(0));
         }
@@ -137,18 +134,18 @@ impl Conversation {
     }
 
     pub(super) fn mark_read(&mut self, child: Option<&Name>, file: FileId, time: Option<Time>) {
-        match (self.read_marks.get_mut(&member(child)), time) {
+        match (self.read_marks.get_mut(&read_mark_key(child)), time) {
             (Some(mark), Some(time)) if time > mark.latest => (mark.latest, mark.lines_since_latest) = (time, 1),
             (Some(mark), _) => mark.lines_since_latest = mark.lines_since_latest.saturating_add(1),
             (None, Some(time)) => {
                 let mark = ReadMark { file, first: time, latest: time, lines_since_latest: 1, repeated: None };
-                self.read_marks.insert(member(child), mark);
+                self.read_marks.insert(read_mark_key(child), mark);
             }
             (None, None) => {}
         }
     }
 }
 
-fn member(child: Option<&Name>) -> u64 {
+fn read_mark_key(child: Option<&Name>) -> u64 {
     child.map_or(0, |id| xxh3_64(id.as_bytes()))
 }

@@ -16,14 +16,14 @@ pub trait Archive {
     fn claim(&self, run: u128) -> anyhow::Result<Option<u64>>;
 }
 
-/// Those that are open, and those that have not been saved since they closed.
+/// The conversations that are open, and those that have not been saved since they closed.
 #[derive(Default)]
 pub struct Conversations {
     idle_timeout: Option<Duration>,
     all: BTreeMap<Key, Box<Slot>>,
     unsaved: BTreeSet<Key>,
     unindexed: Vec<Key>,
-    /// Since [`Self::take_changed`], or `None` if that was never called.
+    /// The keys changed since [`Self::take_changed`], or `None` if that was never called.
     changed: Option<BTreeSet<Key>>,
     by_deadline: BTreeSet<(Time, Key)>,
     open_by_last_write: BTreeSet<(Time, Key)>,
@@ -50,7 +50,7 @@ impl Conversations {
         self.reindex();
     }
 
-    /// Has the conversation in memory, from the archive or new.
+    /// Brings a conversation into memory: from the archive, or else as a new one.
     pub(super) fn load(&mut self, archive: &dyn Archive, key: Key, format: &'static Format, id: impl FnOnce() -> Name) {
         let Entry::Vacant(vacant) = self.all.entry(key) else { return };
         let conversation = match archive.conversation(key) {
@@ -146,8 +146,8 @@ impl Conversations {
         self.waiting_for_time.range((group, 0)..=(group, Key::MAX)).map(|(_, key)| *key).collect()
     }
 
-    /// Has `save` write the changed conversations, or only the closed ones, and then drops the closed ones.
-    /// If it fails, all stay as they are.
+    /// Calls `save` with the changed conversations, or only the closed ones, and then drops the closed ones from
+    /// memory. If it fails, all stay as they are.
     pub fn save(
         &mut self,
         closed_only: bool,

@@ -10,13 +10,13 @@ use crate::model::attribute::Name;
 use crate::model::time::Time;
 use crate::source::{FileId, Membership};
 
-/// Bounds the way from a child to its main file, since input could make it a circle.
+/// Bounds the chain of aliases from a child to its main file, since input could make it a cycle.
 const MAX_ANCESTORS: usize = crate::model::event::MAX_DEPTH as usize;
 
 #[derive(Default)]
 pub struct Families {
     mains: FxHashMap<Key, FileId>,
-    /// Only those with children.
+    /// Only families that have children, or a line that waits.
     families: FxHashMap<Key, Box<Family>>,
     /// The key that each file is listed under, and its alias.
     members: FxHashMap<FileId, (Key, Option<Key>)>,
@@ -174,10 +174,10 @@ impl Families {
 
     /// The main file of a file's family, which may be that file.
     pub fn main_of(&self, file: FileId) -> Option<FileId> {
-        self.main(self.of_main(file)?)
+        self.main(self.key_of(file)?)
     }
 
-    pub(super) fn of_main(&self, main: FileId) -> Option<Key> {
+    pub(super) fn key_of(&self, main: FileId) -> Option<Key> {
         self.members.get(&main).map(|(key, _)| *key)
     }
 
@@ -191,7 +191,7 @@ impl Families {
     }
 
     fn family_of(&self, main: FileId) -> Option<&Family> {
-        self.families.get(&self.of_main(main)?).map(|family| &**family)
+        self.families.get(&self.key_of(main)?).map(|family| &**family)
     }
 
     pub fn note_orphans(&mut self, family: Key, written: Time) {

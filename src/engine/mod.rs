@@ -88,7 +88,7 @@ impl Engine {
 
     /// Reads a main input and its children for a bounded while. `conversation` is that of its latest line.
     pub fn read(&mut self, io: Io, main: FileId, conversation: Option<Key>) -> Progress {
-        let family = self.families.of_main(main);
+        let family = self.families.key_of(main);
         self.read_family(io, family, Some(main), conversation, None)
     }
 
@@ -100,7 +100,7 @@ impl Engine {
     /// Ends what `timeout` ends. If children's lines are left to read first, it may have to be called again.
     pub fn expire(&mut self, io: Io, key: Key, timeout: Timeout) -> Progress {
         let main = self.conversations.get(key).and_then(|conversation| conversation.file);
-        let family = main.and_then(|main| self.families.of_main(main)).unwrap_or(key);
+        let family = main.and_then(|main| self.families.key_of(main)).unwrap_or(key);
         self.read_family(io, Some(family), None, Some(key), Some(timeout))
     }
 
@@ -142,7 +142,7 @@ impl Engine {
         self.conversations.reindex();
     }
 
-    /// Has conversations that follow each other in a file with no times laid out one after another.
+    /// In a file with no times, makes each conversation's estimated times end before the next one's begin.
     fn keep_in_order(&mut self, keys: &[Key]) {
         let lines = |key: &Key| Some((self.conversations.get(*key)?.timeline.held_lines()?, *key));
         let mut held: Vec<_> = keys.iter().filter_map(lines).filter(|((_, last), _)| !last.live).collect();

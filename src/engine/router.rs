@@ -78,8 +78,8 @@ impl Engine {
         {
             conversation.version = Some(name(version));
         }
-        let is_marked = format.extent.has_children() && key == own;
-        if is_marked && conversation.take_if_repeated(context.child, file, time) {
+        let has_read_marks = format.extent.has_children() && key == own;
+        if has_read_marks && conversation.take_if_repeated(context.child, file, time) {
             self.stats.lines.ignored += 1;
             return Step::Ignored;
         }
@@ -101,7 +101,7 @@ impl Engine {
             Step::TooDeep => self.output.too_deep = true,
             Step::After(_) | Step::Wait | Step::Defer | Step::Forward(_) => return step,
         }
-        if is_marked {
+        if has_read_marks {
             conversation.mark_read(context.child, file, time);
         }
         if std::mem::take(&mut self.output.too_deep) {
@@ -231,7 +231,7 @@ impl Engine {
                 _ => _ = self.claims.insert(run, conversation.owner),
             }
         }
-        self.output.stuck.drain(..).for_each(|stuck| self.finished.stuck.extend(conversation.own_stuck(stuck)));
+        self.output.stuck.drain(..).for_each(|stuck| self.finished.stuck.extend(conversation.reportable_stuck(stuck)));
         let is_new = |run: &u128| !conversation.history && !conversation.copied_runs.contains(run);
         self.finished.started.extend(self.output.started.drain(..).filter(is_new).map(root_of));
         let finished = if conversation.history { &mut self.finished.history } else { &mut self.finished.spans };

@@ -1,7 +1,13 @@
-//! One bounded spell of reading: a main file and its children's files, merged by the times of their lines.
+//! A slice is one family's turn at being read: about 1 MiB of a main file and its children's files, merged by the times
+//! of their lines.
 //!
-//! It always ends. A line is offered again only after another was taken, after a child's file was read for it for
-//! the first time, or with more urgency, and a line that is put off at the highest urgency is skipped.
+//! A file whose next line has not been taken is in one of three states:
+//! - *due*: it is read when its line is the oldest;
+//! - *waiting* ([`Step::Wait`]): its line needs another file to be written, and is offered again in a later slice;
+//! - *deferred* ([`Step::Defer`]): its line has no place in the tree yet, and is offered again after other lines.
+//!
+//! A slice always ends. A line is offered again only after another line was taken, after a child's file was first read
+//! for it, or with more urgency. A line that is still put off at the highest urgency is skipped.
 
 use std::time::Duration;
 
@@ -21,6 +27,7 @@ const MAX_WAIT: Duration = Duration::from_secs(5);
 /// Among several files, each one's batches start small and grow, so that little is parsed in vain.
 const MIN_BATCH_BYTES: usize = 16 << 10;
 const MAX_BATCH_BYTES: usize = 256 << 10;
+/// Past this many bytes of parsed batches, all are dropped, and their unread lines are parsed again when due.
 const MAX_HELD_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,11 +47,11 @@ struct OutOfBudget;
 struct Attempt {
     file: FileId,
     urgency: Urgency,
-    /// The time of the line that asked for this file.
+    /// If another file's line asked for this file to be read first: the time of that line.
     asked_at: Option<Time>,
-    /// The children's files that were read for it.
+    /// The children's files that were read first at this line's request. Each is read for it only once.
     read_first: FxHashSet<FileId>,
-    /// Whether it was forwarded, and to which conversation if there was one.
+    /// `None` until the reader forwards the line. Then the conversation that takes it, or `Some(None)` if none does.
     forwarded: Option<Option<Key>>,
 }
 
@@ -59,19 +66,24 @@ pub(super) struct ReadSlice<'a, 'io> {
     io: Io<'io>,
     family: &'a mut Family,
     family_key: Option<Key>,
-    /// That of the main file's latest line, to which the children's lines belong.
+    /// The conversation of the main file's latest line. The children's lines go to it.
     conversation: Option<Key>,
     /// The main file and the time of its next line, while it has lines that are due.
     main: Option<(FileId, Time)>,
-    /// The same time, also while that line waits.
+    /// The time of the main file's next line, also while that line waits. `None` at the file's end.
     main_time: Option<Time>,
     cursors: FxHashMap<FileId, Cursor>,
     held_bytes: usize,
-    until_bytes: u64,
+    /// The value of `engine.stats.bytes` at which the slice is used up.
+    byte_limit: u64,
+    /// The lines taken since the deferred files were last made due.
     taken_since_retry: usize,
+    /// A line was taken during the present pass over the deferred files.
     pass_took_lines: bool,
+    /// Some line's wait has not run out.
     is_waiting: bool,
-    has_young_deferred_line: bool,
+    /// A deferred line is younger than [`MAX_WAIT`], so the line that explains it may not be written yet.
+    has_recent_deferred_line: bool,
 }
 
 impl<'a, 'io> ReadSlice<'a, 'io> {
@@ -83,7 +95,7 @@ impl<'a, 'io> ReadSlice<'a, 'io> {
         conversation: Option<Key>,
     ) -> Self {
         Self {
-            until_bytes: engine.stats.bytes + engine.max_slice_bytes.map_or(SLICE_BYTES, |max| max.min(SLICE_BYTES)),
+            byte_limit: engine.stats.bytes + engine.max_slice_bytes.map_or(SLICE_BYTES, |max| max.min(SLICE_BYTES)),
             pass_took_lines: family.urgency.is_some(),
             engine,
             io,
@@ -96,22 +108,23 @@ impl<'a, 'io> ReadSlice<'a, 'io> {
             held_bytes: 0,
             taken_since_retry: 0,
             is_waiting: false,
-            has_young_deferred_line: false,
+            has_recent_deferred_line: false,
         }
     }
 
+    /// Reads the family. If that gets to the end and no line waits, it then applies `timeout`.
     pub fn run(mut self, main: Option<FileId>, timeout: Option<Timeout>) -> Progress {
         self.main = main.map(|main| (main, Time::default()));
-        for file in
-            self.family.waiting.keys().filter(|file| self.family.id_of(**file).is_some()).copied().collect::<Vec<_>>()
-        {
+        let waiting_children = self.family.waiting.keys().filter(|file| self.family.id_of(**file).is_some());
+        for file in waiting_children.copied().collect::<Vec<FileId>>() {
             self.family.due.insert(file, Time::default());
         }
-        let highest = if timeout == Some(Timeout::Final) { Urgency::LastChance } else { Urgency::Overdue };
-        let outcome = self.read_all(highest);
+        let max_urgency = if timeout == Some(Timeout::Final) { Urgency::LastChance } else { Urgency::Overdue };
+        let outcome = self.read_all(max_urgency);
         self.release_cursors();
         let has_deferred_lines = self.family.deferred.first().is_some();
         let Some(key) = self.conversation.filter(|_| outcome.is_ok()) else { return self.progress(outcome) };
+        // `get_mut` marks a conversation as unsaved, so it is called only for a real change.
         let conversations = &mut self.engine.conversations;
         if conversations.get(key).is_some_and(|conversation| conversation.has_deferred_lines != has_deferred_lines)
             && let Some(conversation) = conversations.get_mut(key)
@@ -128,19 +141,19 @@ impl<'a, 'io> ReadSlice<'a, 'io> {
     fn progress(&self, outcome: Result<(), OutOfBudget>) -> Progress {
         match outcome {
             Err(OutOfBudget) => Progress::Unfinished,
-            Ok(()) if self.is_waiting || self.has_young_deferred_line => Progress::Waiting,
+            Ok(()) if self.is_waiting || self.has_recent_deferred_line => Progress::Waiting,
             Ok(()) => Progress::Finished,
         }
     }
 
-    fn read_all(&mut self, highest: Urgency) -> Result<(), OutOfBudget> {
+    fn read_all(&mut self, max_urgency: Urgency) -> Result<(), OutOfBudget> {
         loop {
             let first_child = self.family.due.first();
             if let Some((main, _)) = self.main.take_if(|(_, time)| first_child.is_none_or(|(due, _)| *time <= due)) {
                 self.read_file(main, Urgency::Normal)?;
             } else if let Some((_, child)) = first_child {
                 self.read_file(child, Urgency::Normal)?;
-            } else if let Some((child, urgency)) = self.next_deferred(highest) {
+            } else if let Some((child, urgency)) = self.next_deferred(max_urgency) {
                 self.read_file(child, urgency)?;
             } else {
                 return Ok(());
@@ -150,12 +163,12 @@ impl<'a, 'io> ReadSlice<'a, 'io> {
 
     /// When nothing else can be read, the deferred lines are tried in passes, oldest first. Urgency rises after each
     /// pass that takes no line.
-    fn next_deferred(&mut self, highest: Urgency) -> Option<(FileId, Urgency)> {
+    fn next_deferred(&mut self, max_urgency: Urgency) -> Option<(FileId, Urgency)> {
         let family = &mut *self.family;
         loop {
             match family.pass.pop().zip(family.urgency) {
                 Some((child, urgency)) if family.deferred.contains(child) => {
-                    return Some((child, urgency.min(highest)));
+                    return Some((child, urgency.min(max_urgency)));
                 }
                 Some(_) => continue,
                 None => {}
@@ -167,13 +180,14 @@ impl<'a, 'io> ReadSlice<'a, 'io> {
                 Some(Urgency::Overdue) => Some(Urgency::LastChance),
                 Some(_) => None,
             };
-            family.urgency = next.filter(|next| *next <= highest && family.deferred.first().is_some());
+            family.urgency = next.filter(|next| *next <= max_urgency && family.deferred.first().is_some());
             family.urgency?;
             family.pass = family.deferred.files().rev().collect();
         }
     }
 
-    /// Reads a file until another is due, and on the way the files that its lines ask for.
+    /// Reads a file until another one is due. A line can ask for a child's file to be read first, and a line of that
+    /// for a further one, so the files in progress form a stack.
     fn read_file(&mut self, file: FileId, urgency: Urgency) -> Result<(), OutOfBudget> {
         let mut stack = vec![self.begin(file, urgency, None)];
         while let Some(file) = stack.last().map(|attempt| attempt.file) {
@@ -216,13 +230,15 @@ impl<'a, 'io> ReadSlice<'a, 'io> {
             if !is_child {
                 self.main_time = time.or(self.main_time);
             }
-            let is_fresh = stack.len() == 1 && attempt.read_first.is_empty();
-            if let Some(time) = time.filter(|time| is_fresh && self.is_other_due(*time, is_child)) {
+            // A file that was asked for is read to its end, and the line that asked comes right after it.
+            let may_yield = stack.len() == 1 && attempt.read_first.is_empty();
+            if let Some(time) = time.filter(|time| may_yield && self.is_other_due(*time, is_child)) {
                 stack.pop();
                 return self.make_due(file, time);
             }
             let arrival = cursor.origin.arrival;
             let is_old = self.engine.input_is_whole || arrival + MAX_WAIT <= self.io.now;
+            // A pass over the deferred files must not make a line overdue that has only just been written.
             if let Some(attempt) = stack.last_mut().filter(|attempt| attempt.urgency == Urgency::Overdue)
                 && !is_old
                 && !self.family.waiting.contains_key(&file)
@@ -246,13 +262,13 @@ impl<'a, 'io> ReadSlice<'a, 'io> {
                     continue;
                 }
                 Step::Defer if is_child && attempt.urgency < Urgency::LastChance => {
-                    self.has_young_deferred_line |= !is_old;
+                    self.has_recent_deferred_line |= !is_old;
                     self.family.waiting.remove(&file);
                     self.family.deferred.insert(file, time.unwrap_or_default());
                     return drop(stack.pop());
                 }
                 Step::Wait if attempt.urgency == Urgency::Normal => {
-                    if !self.has_waited(file, arrival) {
+                    if !self.is_wait_over(file, arrival) {
                         return drop(stack.pop());
                     }
                     attempt.urgency = Urgency::Overdue;
@@ -264,12 +280,14 @@ impl<'a, 'io> ReadSlice<'a, 'io> {
                 }
                 Step::Forward(_) | Step::Defer | Step::Wait => {}
             }
+            // The reader asked for what cannot be granted, so the line is skipped.
             self.engine.stats.unplaced(&mut cursor.state, &cursor.origin.path);
             self.take(cursor, attempt);
         }
     }
 
-    /// The main file goes first where times are equal, and until it has named the conversation.
+    /// Whether another file's next line comes before this one. The main file goes first where times are equal, and
+    /// until one of its lines has named the conversation.
     fn is_other_due(&self, time: Time, is_child: bool) -> bool {
         let is_child_due = self.family.due.first().is_some_and(|(due, _)| due < time);
         if is_child {
@@ -307,7 +325,7 @@ impl<'a, 'io> ReadSlice<'a, 'io> {
         self.family.waiting.remove(&attempt.file);
         *attempt = Attempt::new(attempt.file, Urgency::Normal, attempt.asked_at);
         self.pass_took_lines = true;
-        // Trying all deferred lines once for as many taken lines keeps the cost linear.
+        // With n deferred files, all are tried again after every n lines taken, which keeps the cost linear.
         self.taken_since_retry += 1;
         if self.taken_since_retry >= self.family.deferred.files().len() && self.family.urgency.is_none() {
             self.taken_since_retry = 0;
@@ -318,8 +336,10 @@ impl<'a, 'io> ReadSlice<'a, 'io> {
         }
     }
 
-    /// The wait counts from the family's last write before it began. While a child waits, so does its parent.
-    fn has_waited(&mut self, file: FileId, arrival: Time) -> bool {
+    /// Starts the line's wait if it has not begun, and says whether it has run out. It lasts [`MAX_WAIT`] from the
+    /// family's last write. While any line of the slice still waits, no other wait runs out, so a parent waits for its
+    /// child.
+    fn is_wait_over(&mut self, file: FileId, arrival: Time) -> bool {
         let began = *self.family.waiting.entry(file).or_insert(self.family.last_write.max(arrival).min(self.io.now));
         let can_wait = !self.engine.input_is_whole && self.family_key.is_some();
         self.is_waiting |= can_wait && self.io.now < began + MAX_WAIT;
@@ -352,7 +372,7 @@ impl<'a, 'io> ReadSlice<'a, 'io> {
             None if self.family.has_children() => Amount::Bytes(MIN_BATCH_BYTES),
             None => Amount::Bytes(MAX_BATCH_BYTES),
         };
-        if self.engine.stats.bytes >= self.until_bytes {
+        if self.engine.stats.bytes >= self.byte_limit {
             return Err(OutOfBudget);
         }
         if self.held_bytes > MAX_HELD_BYTES {

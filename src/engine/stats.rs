@@ -43,7 +43,7 @@ pub struct ReadStats {
 }
 
 impl ReadStats {
-    /// Nothing is said of an input until it turns out to be an agent's.
+    /// Counts and logs a skipped line. Until the input turns out to be an agent's, the line is only noted in `state`.
     pub fn line_error(&mut self, state: &mut DecoderState, path: &Path, error: LineError) {
         if state.format.is_none() && state.skip_reason != SkipReason::Otlp && error != LineError::Oversized {
             if state.skipped == 0 {
@@ -60,7 +60,7 @@ impl ReadStats {
         } else {
             self.lines.malformed += 1;
         }
-        name(state, path, &error.to_string());
+        warn_skipped(state, path, &error.to_string());
     }
 
     /// An input's first agent event has been found.
@@ -84,7 +84,7 @@ impl ReadStats {
     }
 
     pub fn too_deep(&mut self, state: &mut DecoderState, path: &Path) {
-        name(
+        warn_skipped(
             state,
             path,
             &format!("its subagent is nested deeper than the limit of {MAX_DEPTH}, and is left out with all under it"),
@@ -94,7 +94,7 @@ impl ReadStats {
     /// For a line that its reader kept putting off.
     pub fn unplaced(&mut self, state: &mut DecoderState, path: &Path) {
         self.lines.malformed += 1;
-        name(state, path, "it fits nowhere in its conversation");
+        warn_skipped(state, path, "it fits nowhere in its conversation");
     }
 
     pub fn unknown(&mut self, conversation: &Conversation, unit: &'static str, kind: &Name) {
@@ -125,7 +125,7 @@ impl ReadStats {
     }
 }
 
-fn name(state: &mut DecoderState, path: &Path, cause: &str) {
+fn warn_skipped(state: &mut DecoderState, path: &Path, cause: &str) {
     state.skipped = state.skipped.saturating_add(1);
     let (path, line) = (path.display(), state.framer.line());
     if state.skipped <= MAX_NAMED {

@@ -19,7 +19,8 @@ impl Engine {
         (self.stall_after, self.output.loop_after) = (Some(thresholds.stall_after), thresholds.loop_after);
     }
 
-    /// The conversations whose silence is long enough for a stall, and has not been judged.
+    /// The conversations that have been silent for long enough to have stalled, and have not been checked in this
+    /// silence.
     pub fn maybe_stalled(&self, now: Time) -> Vec<Key> {
         let open = self.conversations.open().filter_map(|key| Some((key, self.conversations.get(key)?)));
         let silent = open.take_while(|(_, open)| self.stall_after.is_some_and(|after| open.last_write + after <= now));
@@ -33,14 +34,14 @@ impl Engine {
         let agents = conversation.tree.judge_silence(conversation.format.is_headless());
         let end = conversation.last_write + silence;
         let stuck = agents.map(|agent| Stuck { kind, agent: Span { end, ..agent }, episode });
-        self.finished.stuck.extend(stuck.filter_map(|stuck| conversation.own_stuck(stuck)));
+        self.finished.stuck.extend(stuck.filter_map(|stuck| conversation.reportable_stuck(stuck)));
         self.conversations.reindex();
     }
 }
 
 impl Conversation {
     /// Labels it with the conversation's resource. `None` for history, and for a run that a fork has only copied.
-    pub(super) fn own_stuck(&self, mut stuck: Stuck) -> Option<Stuck> {
+    pub(super) fn reportable_stuck(&self, mut stuck: Stuck) -> Option<Stuck> {
         stuck.agent.resource.clone_from(&self.resource);
         (!self.history && !self.copied_runs.contains(&stuck.agent.trace)).then_some(stuck)
     }

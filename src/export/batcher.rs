@@ -1,4 +1,4 @@
-//! Groups finished spans into batches of a bounded size, and raises their alerts.
+//! Encodes finished spans into batches of a bounded size, and raises their alerts.
 
 use super::Payload;
 use super::alert::{Alert, AlertKind, TraceUrl};
@@ -68,7 +68,7 @@ impl Batcher {
     }
 
     /// Where a person finds a span: its link, or else its trace id.
-    pub fn place(&self, run: u128, span: u64) -> String {
+    pub fn locate(&self, run: u128, span: u64) -> String {
         let trace = self.envelope.trace_of(run);
         self.trace_url.link(trace, span).unwrap_or_else(|| format!("trace {trace:032x}"))
     }

@@ -19,10 +19,11 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 const FIRST_BLOCKED_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_BLOCKED_RETRY: Duration = Duration::from_secs(15);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+pub(super) const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// After this many refusals in a row, and with no recent success, a request without spans is tried.
 const REFUSALS_TO_TRY_EMPTY: u32 = 3;
-/// If that passes, and yet this many are refused, the cause is still more likely a setting than the spans.
+/// After this many refusals in a row with no recent success, a wrong setting is more likely the cause than the spans,
+/// even if a request without spans passes.
 const MAX_REFUSALS_IN_A_ROW: u32 = 8;
 /// How often a span must fail without explanation, while others get through, before it is set aside.
 const FAILURES_TO_SET_ASIDE: u32 = 5;
@@ -81,7 +82,7 @@ pub struct Health {
     max_request_bytes: Option<usize>,
     failure_warnings: [Throttle; 2],
     rejection_warning: Throttle,
-    owes_all_clear: bool,
+    should_log_recovery: bool,
 }
 
 impl Health {
@@ -179,7 +180,7 @@ impl Exporter {
             if failure.kind == FailureKind::Refused && self.refuses_all_alike(&failure.why).await {
                 failure.kind = FailureKind::Blocked;
             }
-            let others_get_through = self.judge(&mut part, &mut failure, began);
+            let others_get_through = self.classify_failure(&mut part, &mut failure, began);
             if failure.kind == FailureKind::Refused {
                 if part.split_onto(&mut stack) {
                     self.health().failures += 1;
@@ -209,7 +210,7 @@ impl Exporter {
                     fastrand::shuffle(&mut stack);
                 }
             }
-            // Right after another request got through, a retry tells the most.
+            // A retry right after another request got through shows best whether this one's content is at fault.
             if others_get_through {
                 tokio::time::sleep(pause).await;
             } else if tokio::time::timeout(pause, self.accepted.notified()).await.is_ok() {
@@ -260,7 +261,7 @@ impl Exporter {
 
     /// Decides whether a failure is the fault of the part's content, and if so makes it `Refused`.
     /// Gives whether the receiver has taken other requests since the part first failed.
-    fn judge(&self, part: &mut Part, failure: &mut Failure, began: Instant) -> bool {
+    fn classify_failure(&self, part: &mut Part, failure: &mut Failure, began: Instant) -> bool {
         let (mut health, is_single) = (self.health(), part.payload.count() == 1);
         let first_failure = *part.first_failure.get_or_insert(began);
         let proof = health.last_accepted.filter(|time| began < *time + PROOF_LASTS);
@@ -316,7 +317,7 @@ impl Exporter {
         health.delivered += delivered;
         health.rejected += rejected;
         (health.failing_since, health.blocked) = (None, false);
-        if delivered > 0 && std::mem::take(&mut health.owes_all_clear) {
+        if delivered > 0 && std::mem::take(&mut health.should_log_recovery) {
             tracing::info!("{} is taking {}s again", self.shown, self.kind.signal().noun());
         }
         if let Some(problem) = problem {
@@ -337,7 +338,7 @@ impl Exporter {
         // Going from an outage to a refusal is news, so each has its own throttle.
         if self.logs && health.failure_warnings[usize::from(blocked)].is_due() {
             tracing::warn!("{problem}; they are kept, and tried again");
-            health.owes_all_clear = true;
+            health.should_log_recovery = true;
         }
         health.failures += 1;
         health.blocked |= blocked;

@@ -11,7 +11,7 @@ use super::{Batcher, ExportRuntime, Exporter, ExporterKind, Outbox, Payload, Que
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A receiver that keeps asking for more time gets this much in all.
 const LONGEST_PATIENCE: Duration = Duration::from_secs(60);
-/// How long after the time that a receiver asked for its answer is awaited.
+/// How long an answer is awaited after the time that a receiver named in `Retry-After`.
 const GRACE: Duration = Duration::from_secs(2);
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -110,7 +110,7 @@ impl SendQueue<MemoryOutbox> {
 
     /// Waits for delivery: until `deadline` if there is one, and else for as long as that is worth it.
     pub fn finish(&mut self, deadline: Option<Instant>) -> anyhow::Result<Vec<Receipt>> {
-        self.runtime.hurry(deadline.is_some());
+        self.runtime.begin_shutdown(deadline.is_some());
         self.batcher.flush();
         self.send_ready()?;
         // The wait for open spans is not taken from the time of the final ones.

@@ -9,6 +9,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use super::alert::TraceUrl;
+use super::exporter::LONGEST_RETRY_AFTER;
 use super::reply::{Failure, FailureKind};
 use super::{Batcher, Exporter, ExporterKind, Outbox, Payload, SendQueue};
 use crate::model::span::Span;
@@ -21,10 +22,9 @@ const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const BYTES_PER_INTERVAL: usize = 64 << 10;
 /// A span that has only become longer is sent again once it has grown by this part of its length.
 const GROWTH_DIVISOR: u32 = 10;
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 pub struct OpenSpans {
-    /// Of its own, so that copies are in none of the endpoint's counts.
+    /// Not the endpoint's own exporter, so that copies are in none of its counts.
     exporter: Arc<Exporter>,
     interval: Duration,
     next_turn: Instant,

@@ -16,10 +16,10 @@ const MAX_IN_FLIGHT_BYTES: usize = 8 * MAX_BATCH_BYTES;
 
 /// Keeps a list for each exporter, in memory or in SQLite.
 pub trait Outbox {
-    /// What it reads from, where that belongs to someone else.
+    /// The store that [`Self::next`] reads from, if the outbox does not own its entries.
     type Storage;
 
-    /// Gives the size that it takes here.
+    /// Adds an entry, and gives the bytes that it takes in the outbox.
     fn push(&mut self, to: ExporterKind, payload: &Payload) -> anyhow::Result<u64>;
     /// The first entry with an id above `after`. Ids start at 1.
     fn next(&self, storage: &Self::Storage, to: ExporterKind, after: i64) -> anyhow::Result<Option<QueuedBatch>>;
@@ -47,7 +47,7 @@ pub(super) struct Cursor {
     last_sent: i64,
     in_flight: usize,
     in_flight_bytes: usize,
-    /// Of all that waits for delivery.
+    /// The spans or alerts that wait for delivery, and their bytes.
     pub count: u64,
     pub bytes: u64,
 }

@@ -1,4 +1,4 @@
-//! The thread that encodes and sends, beside the one that reads.
+//! The thread that sends, beside the one that reads.
 
 use std::future::pending;
 use std::path::PathBuf;
@@ -75,11 +75,14 @@ impl ExportRuntime {
     }
 
     /// For when the process is about to end, by a deadline or not.
-    pub fn hurry(&self, has_deadline: bool) {
-        self.exporters.iter().filter_map(|exporter| exporter.webhook()).for_each(|webhook| webhook.hurry(has_deadline));
+    pub fn begin_shutdown(&self, has_deadline: bool) {
+        self.exporters
+            .iter()
+            .filter_map(|exporter| exporter.webhook())
+            .for_each(|webhook| webhook.begin_shutdown(has_deadline));
     }
 
-    /// Of the signal's first exporter, so of the endpoint if there is also an output file.
+    /// The health of the signal's first exporter: the endpoint's, if there is also an output file.
     pub fn health(&self, signal: Signal) -> Health {
         let exporter = self.exporters.iter().find(|exporter| exporter.kind.signal() == signal);
         exporter.map(|exporter| exporter.health().clone()).unwrap_or_default()

@@ -61,7 +61,7 @@ impl Webhook {
 
     /// For when the process is about to end: a summary waits no longer. With `has_deadline`, what is not posted soon
     /// may never be, so only chats are still paced.
-    pub fn hurry(&self, has_deadline: bool) {
+    pub fn begin_shutdown(&self, has_deadline: bool) {
         let mut schedule = self.schedule();
         (schedule.is_ending, schedule.has_deadline) = (true, has_deadline);
     }

@@ -13,7 +13,8 @@ use crate::model::time::Time;
 /// Resource attributes that only one input has.
 pub type Resource = Option<Arc<BTreeMap<String, String>>>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// It is never stored. `Deserialize` is for `store::v1`, which fills it by field name from an old outbox.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Span {
     /// The run's own trace id. Nesting under `TRACEPARENT` happens at sending.
     pub trace: u128,
@@ -34,7 +35,7 @@ pub struct Span {
     pub call_id: Option<Name>,
     /// The earlier invocation that this one continues.
     pub link: Option<SpanRef>,
-    /// A batch stores it once for all its spans.
+    /// The resource attributes of its input.
     #[serde(skip)]
     pub resource: Resource,
     /// What only an alert says of an agent: its run's project and branch, and its last or current tool call.
@@ -86,7 +87,7 @@ impl Span {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum SpanKind {
     Agent,
     Tool,

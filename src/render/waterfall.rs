@@ -26,10 +26,10 @@ const MIN_RUN_HEIGHT: usize = 7;
 
 /// A whole run.
 pub fn waterfall(outline: &Outline, view: &View) -> Vec<Line> {
-    let sheet = Layout::new(outline, view, false);
+    let layout = Layout::new(outline, view, false);
     let mut lines = summary::heading(outline, view, false);
-    lines.push(sheet.axis());
-    lines.extend(sheet.draw(&rows::rows(outline, view.detail)));
+    lines.push(layout.axis());
+    lines.extend(layout.draw(&rows::rows(outline, view.detail)));
     lines.push(Line::default());
     lines.extend(summary::footing(outline, view));
     lines.into_iter().map(|line| line.clipped(view.width)).collect()

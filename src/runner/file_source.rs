@@ -31,9 +31,10 @@ const SMALL_FILE_BYTES: usize = 32 << 10;
 /// How far parsing runs ahead: in the file that is being read, and in the queue.
 const CHUNKS_AHEAD: usize = 4;
 const GROUPS_AHEAD: usize = 8;
-/// A line that is longer than this is measured before it is held.
+/// Past this, a line's end is found before the line is loaded, so that an oversized one never is.
 const LONG_LINE_BYTES: usize = 256 << 10;
 
+/// The engine's [`Source`] for one call. [`Runner::with_files`] makes it, and acts on what it has noted.
 pub(super) struct FileSource<'a> {
     files: &'a mut Files,
     roots: &'a Roots,
@@ -47,23 +48,25 @@ pub(super) struct FileSource<'a> {
     now: Time,
     /// When to read again even if no file changes.
     revisit: Option<Time>,
-    /// The files that have more to give later without changing.
+    /// The files to read again at `revisit`: their last line lacks its newline, or reading failed.
     unfinished: BTreeSet<FileId>,
-    /// The files whose size was looked up for their latest batch.
-    read_lately: BTreeSet<FileId>,
+    /// The files that gave a batch in this call, so that their `size` is fresh.
+    freshly_read: BTreeSet<FileId>,
     errors: Vec<(FileId, io::Error)>,
-    /// For a file whose batch opens with the ends of earlier parts: each of those, and how many bytes it gave.
+    /// A rotation can split a line over files. By the file in which such a line ends: the earlier parts that hold its
+    /// start, each with its number of bytes.
     carried: BTreeMap<FileId, Vec<(FileId, usize)>>,
     unpackers: &'a mut compressed::Unpackers,
-    /// For a batch that is not its file's own bytes: the file's position, and the inner one after each record.
-    inner_ends: BTreeMap<FileId, (Position, Vec<(usize, InnerPosition)>)>,
+    /// By compressed file or database, whose batches are not the file's own bytes: the `position` to save, and for each
+    /// record its end in the batch and the `inner` position to save once it is taken.
+    inner_positions: BTreeMap<FileId, (Position, Vec<(usize, InnerPosition)>)>,
 }
 
 /// What lies at a position.
 pub(super) enum Decoded {
     /// Frames, and where they start in the batch's bytes.
     Frames(Batch, usize),
-    /// The end of the file, after the bytes of an unfinished frame if there are any.
+    /// No whole frame is left. `is_torn` says that the file ends in an unfinished one.
     End { is_torn: bool },
     /// The file no longer holds what was read from it.
     Changed,
@@ -115,9 +118,9 @@ pub(super) fn decode(place: Place, amount: Amount, decoder: Decoder) -> io::Resu
 
 impl FileSource<'_> {
     fn try_read(&mut self, id: FileId, amount: Amount) -> io::Result<Option<Cursor>> {
-        // A later write is noticed by itself, so the file need not be asked again at once.
+        // This saves a system call for each file. A write since the last batch is found by a notification or a poll.
         let is_read = |file: &TrackedFile| file.position.offset == file.size;
-        if self.read_lately.remove(&id) && self.files.get(id).is_some_and(is_read) {
+        if self.freshly_read.remove(&id) && self.files.get(id).is_some_and(is_read) {
             self.files.mark_caught_up(id, false);
             return Ok(None);
         }
@@ -147,12 +150,14 @@ impl FileSource<'_> {
             Some((batch, start)) => Decoded::Frames(batch, start),
             None => decode(place, amount, decoder)?,
         };
+        // A last line with no newline is taken once the writer seems to have stopped and the line is valid JSON. If
+        // nothing more can come, here or in a later part, it is taken even if broken, so that it is reported.
         let is_over = self.input_is_whole || file.missing_since.is_some_and(|since| since + NEWLINE_WAIT <= self.now);
         let is_quiet = self.is_quiet(&file);
         if (is_quiet || is_over) && matches!(decoded, Decoded::End { is_torn: true }) {
             let without_newline = decode(place, amount, Decoder { at_end: true, ..decoder })?;
-            let is_whole = matches!(&without_newline, Decoded::Frames(batch, _) if batch.opens_with_json());
-            if is_whole || is_over && !self.files.has_unread_later_part(id) {
+            let is_valid_json = matches!(&without_newline, Decoded::Frames(batch, _) if batch.opens_with_json());
+            if is_valid_json || is_over && !self.files.has_unread_later_part(id) {
                 decoded = without_newline;
             }
         }
@@ -161,7 +166,7 @@ impl FileSource<'_> {
                 let is_first = file.position.offset == 0 && file.role != Role::Child;
                 if is_first && !self.files.may_begin(id, &handle)
                     || self.skip_if_unwanted(id, &batch)
-                    || self.place_late(id, &file, &batch)
+                    || self.place_if_unplaced(id, &file, &batch)
                 {
                     return Ok(None);
                 }
@@ -173,24 +178,24 @@ impl FileSource<'_> {
                     let decoder = Decoder { framer: last.after, format: Some(format), ..decoder };
                     self.read_ahead.request(id, &handle, file.size, next, decoder, CHUNKS_AHEAD);
                 }
-                self.read_lately.insert(id);
+                self.freshly_read.insert(id);
                 return Ok(Some(Cursor::new(batch, start, file.decoder.clone(), self.origin(file, start))));
             }
             Decoded::Changed => self.files.report_changed(id),
             Decoded::End { is_torn } => {
                 self.files.mark_caught_up(id, is_torn);
                 if is_torn {
-                    self.come_back(id, if is_quiet { Time::MAX } else { self.now + NEWLINE_WAIT });
+                    self.revisit_at(id, if is_quiet { Time::MAX } else { self.now + NEWLINE_WAIT });
                 }
             }
         }
         Ok(None)
     }
 
-    /// A file goes on where its earlier parts stopped: in their conversation, and in the line that they left
-    /// unfinished, whose bytes this gives.
+    /// For a file that is read from its start after a rotation. Puts it in the conversation of the earlier parts, and
+    /// gives the bytes of the line that they left unfinished.
     fn carry_over(&mut self, id: FileId, state: &mut DecoderState) -> io::Result<Vec<u8>> {
-        let (mut bytes, mut givers) = (Vec::new(), Vec::new());
+        let (mut bytes, mut parts) = (Vec::new(), Vec::new());
         for part in self.files.earlier_parts(id) {
             let Some(file) = self.files.get(part) else { continue };
             state.conversation = file.decoder.conversation.or(state.conversation);
@@ -201,10 +206,10 @@ impl FileSource<'_> {
                 && let Some(chunk) = Chunk::read(&handle, position, size, MAX_LINE_BYTES)?
             {
                 bytes.extend_from_slice(&chunk.bytes[chunk.start..]);
-                givers.push((part, chunk.bytes.len() - chunk.start));
+                parts.push((part, chunk.bytes.len() - chunk.start));
             }
         }
-        self.carried.insert(id, givers);
+        self.carried.insert(id, parts);
         Ok(bytes)
     }
 
@@ -215,10 +220,11 @@ impl FileSource<'_> {
         agents::format(name).filter(|format| !format.extent.has_children())
     }
 
-    /// Moves the earlier parts past what was `taken` of their bytes. Gives how many bytes they gave.
+    /// Moves the earlier parts' positions past the first `taken` bytes of the batch. Gives how many bytes of the batch
+    /// came from those parts.
     fn advance_earlier_parts(&mut self, id: FileId, mut taken: usize) -> usize {
-        let givers = self.carried.remove(&id).unwrap_or_default();
-        for (part, length) in &givers {
+        let parts = self.carried.remove(&id).unwrap_or_default();
+        for (part, length) in &parts {
             let handle = self.files.open(*part).ok().flatten();
             if let Some((handle, file)) = handle.zip(self.files.get_mut(*part)) {
                 let offset = file.position.offset + taken.min(*length) as u64;
@@ -226,9 +232,10 @@ impl FileSource<'_> {
             }
             taken = taken.saturating_sub(*length);
         }
-        givers.iter().map(|(_, length)| length).sum()
+        parts.iter().map(|(_, length)| length).sum()
     }
 
+    /// Passes over a file of an agent that `--agent` leaves out.
     fn skip_if_unwanted(&mut self, id: FileId, batch: &Batch) -> bool {
         let is_wanted =
             |format: &Format| self.agents.iter().flat_map(|agent| agent.formats).any(|own| own.name == format.name);
@@ -251,15 +258,16 @@ impl FileSource<'_> {
         let Some(opening) = Chunk::read(handle, Position::default(), size, 1024)? else { return Ok(false) };
         let Some(reason) = SkipReason::by_opening(&opening.bytes) else { return Ok(false) };
         if let Some(file) = self.files.get_mut(id) {
-            // The position shows when the file is replaced by something else.
+            // The position's fingerprint will show if the file is replaced by one worth reading.
             (file.decoder.skip_reason, file.role) = (reason, Role::Foreign);
             file.position = Position::default().after(&opening.bytes);
         }
         Ok(true)
     }
 
-    /// For a file whose place only these lines show. It is read once it has joined its family.
-    fn place_late(&mut self, id: FileId, file: &TrackedFile, batch: &Batch) -> bool {
+    /// For a file not yet known as a main or a child file. If this batch shows which it is, the batch is dropped, and
+    /// the file is read once it has joined its family.
+    fn place_if_unplaced(&mut self, id: FileId, file: &TrackedFile, batch: &Batch) -> bool {
         let is_placed = needs_placement(file) && apply_placement(self.files, id, batch);
         if is_placed {
             self.files.mark_changed(id);
@@ -269,6 +277,7 @@ impl FileSource<'_> {
 
     fn origin(&self, file: TrackedFile, start: usize) -> Origin {
         let live = file.caught_up && self.now.since(file.modified) < LIVE_LAG;
+        // `history_until` is an offset in the file, and the engine needs one in the batch.
         let history = usize::try_from(file.history_until.saturating_sub(file.position.offset)).unwrap_or(usize::MAX);
         Origin {
             group: file.group,
@@ -281,7 +290,7 @@ impl FileSource<'_> {
         }
     }
 
-    fn come_back(&mut self, id: FileId, at: Time) {
+    fn revisit_at(&mut self, id: FileId, at: Time) {
         self.revisit = Some(self.revisit.map_or(at, |earlier| earlier.min(at)));
         self.unfinished.insert(id);
     }
@@ -291,13 +300,13 @@ impl Source for FileSource<'_> {
     fn read(&mut self, id: FileId, amount: Amount) -> Option<Cursor> {
         self.try_read(id, amount).unwrap_or_else(|cause| {
             self.errors.push((id, cause));
-            self.come_back(id, self.now + RETRY_UNREADABLE);
+            self.revisit_at(id, self.now + RETRY_UNREADABLE);
             None
         })
     }
 
     fn advance(&mut self, id: FileId, cursor: Cursor) {
-        if let Some((position, ends)) = self.inner_ends.remove(&id) {
+        if let Some((position, ends)) = self.inner_positions.remove(&id) {
             let inner = ends.into_iter().rfind(|(end, _)| *end <= cursor.offset());
             if let Some(((_, inner), file)) = inner.zip(self.files.get_mut(id)) {
                 (file.position, file.inner) = (position, Some(inner.into()));
@@ -370,14 +379,14 @@ impl Runner {
             agents: &self.agents,
             carried: BTreeMap::new(),
             unpackers: &mut self.unpackers,
-            inner_ends: BTreeMap::new(),
+            inner_positions: BTreeMap::new(),
             since: self.since,
             first_start: self.first_start,
             input_is_whole: self.engine.input_is_whole,
             now,
             revisit: None,
             unfinished: BTreeSet::new(),
-            read_lately: BTreeSet::new(),
+            freshly_read: BTreeSet::new(),
             errors: Vec::new(),
         };
         let result = act(&mut self.engine, Io { source: &mut source, archive: &self.store, now });

@@ -26,9 +26,9 @@ const MAX_NEW_PATHS: usize = 64;
 
 pub(super) struct Follower {
     notifier: Notifier,
-    /// The paths with nothing read that notifications named lately.
+    /// Unread or rotated paths that notifications named lately. A file that has vanished is looked for among these.
     new_paths: Vec<PathBuf>,
-    /// The folders that only sweeps look at, by their hashes.
+    /// The result of [`other_containers`]. Only sweeps look at these folders.
     other_containers: FxHashSet<u64>,
     /// Both clocks at the last look for silent runs.
     last_silence_check: (Instant, Time),

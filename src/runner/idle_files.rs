@@ -25,7 +25,7 @@ pub struct IdleFileIndex {
 struct Folder {
     /// The children that only the store knows of.
     stored: Vec<FileId>,
-    /// From the last whole sweep, and from the one under way.
+    /// `known` is from the last finished sweep, and `seen` from the one under way.
     known: Digest,
     seen: Digest,
 }
@@ -108,7 +108,7 @@ impl Runner {
         let same_inode = metadata.as_ref().and_then(|metadata| self.files.at_inode(metadata));
         let (same_path, match_kind) = (self.files.at_path(path), self.roots.match_kind(path));
         if same_path != same_inode || match_kind == MatchKind::Outside {
-            // It was deleted, replaced, renamed or linked to, and it takes all its files to tell which.
+            // The main file was deleted, replaced, renamed or linked to. Telling which needs its children in memory.
             same_path.into_iter().chain(same_inode).for_each(|main| _ = self.load_children(main));
             return None;
         }
@@ -179,7 +179,7 @@ impl Runner {
         }
     }
 
-    /// The same where no file will be read again, and so no position is kept.
+    /// As [`Self::evict_children`], for a command that reads no file twice and so keeps no positions.
     pub(super) fn discard_read_children(&mut self) {
         for main in self.idle_mains() {
             self.unload_children(main);

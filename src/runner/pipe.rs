@@ -67,7 +67,7 @@ impl PipeInput {
         self.chunks.into_iter().flatten().for_each(drop);
     }
 
-    /// Gives whether the buffer may now hold a whole record.
+    /// Adds bytes to the buffer, and gives whether that may now hold a whole record.
     fn push(&mut self, bytes: &[u8]) -> bool {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.decoder.skip_reason = SkipReason::by_opening(bytes).unwrap_or_default();

@@ -116,7 +116,7 @@ impl Runner {
         }
     }
 
-    /// The first thing that `look` makes of a file's opening records. The file's position stays.
+    /// Shows `look` a file's opening records, batch by batch, until it returns a value. The file's position stays.
     pub(super) fn peek<T>(&mut self, id: FileId, mut look: impl FnMut(&mut Files, &Batch) -> Option<T>) -> Option<T> {
         let handle = self.files.open_briefly(id)?;
         let file = self.files.get(id)?;

@@ -62,7 +62,7 @@ impl Runner {
         self.revisits.entry(main).and_modify(|due| *due = at.min(*due)).or_insert(at);
     }
 
-    /// For a main file of a whole input, once it is read.
+    /// With a whole input, ends a conversation as soon as its main file is read, which keeps memory flat.
     fn end_with_file(&mut self, main: FileId, now: Time) {
         self.files.close(main);
         let (key, conversations) = (self.conversation_of(main), &self.engine.conversations);
@@ -151,7 +151,7 @@ impl Runner {
         self.engine.families.orphans().find(|(_, written)| *written + timeout <= now).map(|(family, _)| family)
     }
 
-    /// A write that no notification told of is no silence.
+    /// Looks at a conversation's files before its silence is believed, in case a notification was missed.
     fn check_files(&mut self, key: Key, now: Time) {
         if let Some(main) = self.engine.conversations.get(key).and_then(|conversation| conversation.file) {
             for file in self.engine.families.children(main).chain([main]).collect::<Vec<FileId>>() {

@@ -130,7 +130,7 @@ pub struct TrackedFile {
     #[serde(rename = "strayed")]
     pub rotated_out: bool,
     pub missing_since: Option<Time>,
-    /// It is too old, or outside the paths of the latest daemon, so its bytes are not owed.
+    /// It is too old, or outside the paths of the latest daemon, so `status` does not count its bytes as unread.
     pub passed_over: bool,
     #[serde(skip)]
     pub size: u64,
@@ -210,7 +210,7 @@ impl TrackedFile {
         }
     }
 
-    /// A group is read oldest first, and the file that has its name comes last.
+    /// The order within a group: oldest first, and the file that has not been rotated last.
     pub fn rank(&self) -> impl Ord + use<> {
         (!self.is_rotated() && self.missing_since.is_none(), self.began, self.modified)
     }

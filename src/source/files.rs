@@ -50,8 +50,8 @@ pub struct Files {
     pub(super) changed: Vec<FileId>,
     /// Files that were forgotten since the caller last asked.
     removed: Vec<FileId>,
-    /// While changes that notifications told of are taken: the untracked or unread paths that they named lately.
-    /// A file that is gone can only have become one of those, so its folder need not be listed.
+    /// Set while notifications are being handled: the untracked or unread paths that they named lately. A file that is
+    /// gone can only have been renamed to one of those, so its folder need not be listed.
     pub notified: Option<Vec<PathBuf>>,
     pub queue: Queue,
     /// Files whose saved state is out of date, removed ones too.

@@ -25,8 +25,8 @@ pub(super) struct Listing {
 }
 
 impl Files {
-    /// To be asked once the file's first bytes are in hand, so that no rotation can come between the answer and
-    /// the read. After `false`, the file is reported as changed once it can be read.
+    /// Whether a file may be read from its start. Call it after reading the file's first bytes, so that no rotation can
+    /// come between the answer and the read. After `false`, the file is reported as changed once it can be read.
     pub fn may_begin(&mut self, id: FileId, handle: &File) -> bool {
         let Some(file) = self.get(id).filter(|file| self.parts_since.is_some() && file.began.is_none()).cloned() else {
             return true;
@@ -42,7 +42,7 @@ impl Files {
         !self.skip_if_overtaken(id, handle) && !self.inherit(&file, handle)
     }
 
-    /// A rotated part needs no look at its relatives if neither it nor its folder has changed since the last.
+    /// A rotated part needs no new check of its group if neither it nor its folder has changed since the last check.
     fn is_verified(&mut self, part: &TrackedFile) -> bool {
         let listing = part.path.parent().filter(|_| part.is_rotated()).and_then(|folder| {
             let listing = self.listings.get_mut(&path_hash(folder))?;
@@ -52,15 +52,15 @@ impl Files {
         listing.is_some_and(|verified| part.changed < (*verified - CLOCK_TICK).0.cast_signed())
     }
 
-    /// Gives whether no earlier part turned up, and no relative has changed.
+    /// Checks the other files of the group. Gives whether no earlier part turned up and none has changed.
     fn verify_group(&mut self, id: FileId, file: &TrackedFile) -> bool {
         let (began, changed) = (Time::now(), self.changed.len());
-        let is_still = self.observe_parts(file);
+        let is_stable = self.observe_parts(file);
         for other in self.group(file.group).filter(|other| *other != id).collect::<Vec<FileId>>() {
             self.verify(other, file);
         }
         let is_part = |id: &FileId| self.get(*id).is_none_or(|file| file.is_rotated() || file.missing_since.is_some());
-        let is_in_order = is_still && self.lost.is_empty() && !self.changed[changed..].iter().any(is_part);
+        let is_in_order = is_stable && self.lost.is_empty() && !self.changed[changed..].iter().any(is_part);
         let listing = file.path.parent().and_then(|folder| self.listings.get_mut(&path_hash(folder)));
         if let Some(listing) = listing.filter(|_| is_in_order && file.is_rotated()) {
             listing.verified.insert(file.group, began);
@@ -103,22 +103,23 @@ impl Files {
         (Inode::of(&original.metadata().ok()?) != part.inode && whole.is_in(&original).ok()?).then_some(id)
     }
 
-    /// Makes sure that a relative is what it was taken for.
-    fn verify(&mut self, id: FileId, beginner: &TrackedFile) {
+    /// Checks that another file of the group still holds what was read from it, or is still only a copy.
+    fn verify(&mut self, id: FileId, unread: &TrackedFile) {
         self.check(id);
         let Some(file) = self.get(id).filter(|file| file.missing_since.is_none()) else { return };
         let Ok(handle) = File::open(&file.path) else { return };
         if !file.position.is_in(&handle).unwrap_or(true) {
             self.lost.insert(id);
         } else if self.copies.contains_key(&id)
-            && file.rank() < beginner.rank()
+            && file.rank() < unread.rank()
             && self.original_of_copy(file, &handle).is_none()
         {
             self.changed.push(id);
         }
     }
 
-    /// Lines that came between the copy and the truncation may have been read, and then so has all of the copy.
+    /// After a rotation by copy and truncation, the original may have been read past the end of its copy. The copy then
+    /// has nothing new, and is marked as read.
     fn skip_if_overtaken(&mut self, id: FileId, handle: &File) -> bool {
         let original = self.copies.remove(&id).and_then(|original| self.get(original));
         let Some(original) = original.filter(|original| original.missing_since.is_some()) else { return false };
@@ -129,7 +130,7 @@ impl Files {
         true
     }
 
-    /// Takes over the position of a relative that is gone, if this file holds what was read from that.
+    /// Takes over the position of a missing file of the group, if this file holds what was read from that one.
     fn inherit(&mut self, file: &TrackedFile, handle: &File) -> bool {
         let gone = self.group(file.group).filter_map(|other| Some((other, self.get(other)?)));
         let ancestor = gone
@@ -147,10 +148,10 @@ impl Files {
         let listing = self.listings.entry(path_hash(folder)).or_default();
         listing.refresh(folder);
         let parts = listing.parts.iter().filter(|(group, _)| *group == file.group);
-        let mut is_still = true;
+        let mut is_stable = true;
         for path in parts.map(|(_, path)| path.clone()).collect::<Vec<PathBuf>>() {
             let Ok(metadata) = fs::metadata(&path) else {
-                is_still = false;
+                is_stable = false;
                 self.listings.remove(&path_hash(folder));
                 continue;
             };
@@ -163,7 +164,7 @@ impl Files {
                 }
             }
         }
-        is_still
+        is_stable
     }
 }
 

@@ -1,4 +1,4 @@
-//! Takes the paths of inputs apart. They have single slashes and no last one, so their bytes will do, which is much
+//! Splits the paths of inputs. Those have no doubled or trailing slash, so searching their bytes is enough, and is much
 //! quicker than `Path`'s components.
 
 use std::ffi::OsStr;

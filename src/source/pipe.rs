@@ -60,7 +60,7 @@ impl Tee {
 
 /// Gives the pipe's bytes as they come, after writing them to `tee`. It ends at the end of the pipe, or once `stop`
 /// is set and the pipe stays silent.
-pub fn pump(mut pipe: File, mut tee: Option<Tee>, stop: Arc<AtomicBool>) -> Receiver<io::Result<Vec<u8>>> {
+pub fn read_in_thread(mut pipe: File, mut tee: Option<Tee>, stop: Arc<AtomicBool>) -> Receiver<io::Result<Vec<u8>>> {
     let (chunks, receiver) = sync_channel(MAX_CHUNKS);
     thread::spawn(move || {
         let (mut buffer, mut silent_since) = (vec![0; CHUNK_BYTES], None);
@@ -118,6 +118,6 @@ pub fn open(path: &Path) -> io::Result<File> {
 }
 
 /// Standard output without the buffer that Rust puts on it.
-pub fn standard_output() -> io::Result<File> {
+fn standard_output() -> io::Result<File> {
     Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
 }

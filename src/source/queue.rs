@@ -28,7 +28,7 @@ impl Queue {
         self.waiting.insert((group, file));
     }
 
-    /// For a file that used up its turn. Unless it must `share`, it goes on at once.
+    /// Queues a file that used up its turn. With `share`, other groups go first; without, it goes on at once.
     pub fn push_unfinished(&mut self, group: u64, file: FileId, share: bool) {
         if self.backlog.front() == Some(&group) {
             self.backlog.pop_front();

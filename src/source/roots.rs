@@ -19,7 +19,7 @@ pub enum MatchKind {
     /// Outside the paths of this run.
     #[default]
     Outside,
-    /// Beside a named session, so read only if it belongs to that.
+    /// Near a main file that the user named, so read only if it is one of that file's children.
     Companion,
     /// In a folder or matched by a glob, so passed over quietly if it is no agent's.
     Walked,

@@ -59,12 +59,12 @@ impl Files {
             });
             match found {
                 Some((path, metadata)) => self.resume_in(id, path, &metadata),
-                None => self.give_up_on(id, &file, now),
+                None => self.mark_missing(id, &file, now),
             }
             left.push(file);
         }
         for file in left.iter().filter(|file| file.match_kind != MatchKind::Outside) {
-            self.take_up_name(file);
+            self.track_replacement(file);
             if !is_deletion {
                 self.observe_parts(file);
             }
@@ -75,8 +75,8 @@ impl Files {
 
     /// Whether nothing has been read from the file that is there now.
     fn is_free(&self, inode: Inode) -> bool {
-        let taker = self.by_inode.get(&inode).and_then(|taker| self.get(*taker));
-        taker.is_none_or(|taker| taker.position.offset == 0 || taker.missing_since.is_some())
+        let tracked = self.by_inode.get(&inode).and_then(|tracked| self.get(*tracked));
+        tracked.is_none_or(|tracked| tracked.position.offset == 0 || tracked.missing_since.is_some())
     }
 
     /// Carries a position over to the file at `path`, which holds what was read: the same file renamed, a copy
@@ -94,7 +94,7 @@ impl Files {
     }
 
     /// It was deleted, overwritten or moved far away. If it is still open, it is read to its end.
-    fn give_up_on(&mut self, id: FileId, file: &TrackedFile, now: Time) {
+    fn mark_missing(&mut self, id: FileId, file: &TrackedFile, now: Time) {
         if file.missing_since.is_some() {
             return;
         }
@@ -118,8 +118,8 @@ impl Files {
         }
     }
 
-    /// Takes up what now has a lost file's name.
-    fn take_up_name(&mut self, lost: &TrackedFile) {
+    /// Starts to track the new file at a lost file's path, if there is one.
+    fn track_replacement(&mut self, lost: &TrackedFile) {
         let Some(metadata) = fs::metadata(&lost.path).ok().filter(Metadata::is_file) else { return };
         let known = self.by_inode.get(&Inode::of(&metadata)).and_then(|known| self.get(*known));
         if known.is_none_or(|known| known.missing_since.is_some() && known.path == lost.path) {
@@ -134,7 +134,7 @@ impl Files {
     }
 }
 
-/// The file's own group first, and then others of its kind.
+/// The files that may be a copy of `file`: those of its group first, and then those with a similar name.
 fn possible_copies<'a>(file: &TrackedFile, unread: &[&'a (PathBuf, Metadata)]) -> impl Iterator<Item = &'a Path> {
     let offset = file.position.offset;
     let long_enough = unread.iter().filter(|(_, metadata)| offset > 0 && metadata.len() >= offset);

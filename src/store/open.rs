@@ -181,7 +181,7 @@ impl Store {
     }
 
     /// Fails where [`Self::open`] or its first commit would, but changes nothing. Gives the state, if there is one.
-    pub fn rehearse(folder: &Path) -> anyhow::Result<Option<Self>> {
+    pub fn dry_run(folder: &Path) -> anyhow::Result<Option<Self>> {
         let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
         let explained = |error| explain(error, folder);
         access(nearest.join("."), Access::WRITE_OK).map_err(|error| explained(io::Error::from(error).into()))?;

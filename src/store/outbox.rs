@@ -15,7 +15,7 @@ use crate::model::time::Time;
 pub const LAST_ERROR: &str = "last_error";
 pub const LAST_ERROR_TIME: &str = "last_error_time";
 
-/// The value of the `lane` column.
+/// The outbox's columns have the names that version 1 gave them: `lane` is the exporter, and `cargo` the payload.
 fn lane(kind: ExporterKind) -> &'static str {
     match kind {
         ExporterKind::Endpoint => "endpoint",

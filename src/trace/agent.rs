@@ -17,7 +17,7 @@ const MAX_HELD_BYTES: usize = 700_000;
 impl Tree {
     /// Extends an agent to `time`. With `needs_prompt`, a subagent's first event also gives it the start and the
     /// prompt of its call.
-    pub(super) fn touch(&mut self, id: NodeId, time: Time, needs_prompt: bool) {
+    pub(super) fn extend_agent(&mut self, id: NodeId, time: Time, needs_prompt: bool) {
         let Some(node) = self.nodes.get(&id) else { return };
         let (call, start) = (node.parent, if needs_prompt { self.start_of(node).min(time) } else { time });
         self.extend(id, time);
@@ -78,7 +78,7 @@ impl Tree {
     }
 
     pub(super) fn record(&mut self, id: NodeId, event: SpanEvent, out: &mut Output) {
-        self.touch(id, event.time, event.name != EventName::Prompt);
+        self.extend_agent(id, event.time, event.name != EventName::Prompt);
         let Some(agent) = self.nodes.get_mut(&id).and_then(Node::agent) else { return };
         if agent.held_events >= MAX_HELD_EVENTS || agent.held_bytes + event.weight() > MAX_HELD_BYTES {
             self.send_events_early(id, out);

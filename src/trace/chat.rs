@@ -23,7 +23,7 @@ const MAX_WAIT_FOR_REPLY: Duration = Duration::from_secs(3600);
 
 impl Tree {
     pub(super) fn model_call(&mut self, id: NodeId, call: ModelCall, time: Time, out: &mut Output) {
-        self.touch(id, time, true);
+        self.extend_agent(id, time, true);
         self.send_callers_chat(id, time, out);
         let Some(node) = self.nodes.get_mut(&id) else { return };
         let last_run = if node.parent.is_none() { &self.last_run_chats[..] } else { &[] };

@@ -81,7 +81,7 @@ impl Tree {
     fn finish(&mut self, id: NodeId, out: &mut Output) -> Option<NodeId> {
         let node = self.nodes.get(&id).filter(|node| node.ended && self.open_children(id).next().is_none())?;
         if matches!(&node.role, Role::Agent(agent) if !agent.begun) {
-            self.touch(id, self.start_of(node), true);
+            self.extend_agent(id, self.start_of(node), true);
         }
         self.end_chats(id, out);
         let context = self.context_of(id);

@@ -203,7 +203,7 @@ impl Tree {
         time: Time,
     ) {
         if self.agent_mut(agent).is_some() {
-            self.touch(agent, time, true);
+            self.extend_agent(agent, time, true);
         }
         if seed.is_none() {
             let part = Part::ToolCall { tool: tool.clone(), id: id.clone(), arguments: None };
@@ -297,7 +297,7 @@ impl Tree {
         self.keep(id, Item::Attribute(attribute, value));
     }
 
-    /// Adds whose span this is, for a span under `parent` that is no agent's own.
+    /// Adds the agent's name and id and the run's project, for a tool, chat or continuation span under `parent`.
     fn with_owner(&self, attributes: Attributes, parent: Option<NodeId>, kind: SpanKind) -> Attributes {
         let node = |id: Option<NodeId>| self.nodes.get(&id?);
         let mut above = std::iter::successors(node(parent), |below| node(below.parent));

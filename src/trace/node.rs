@@ -30,7 +30,7 @@ pub struct Node {
     pub span_id: u64,
     pub subject: Name,
     pub input_id: Option<Name>,
-    /// Of the agent, or of the agent that made the call.
+    /// How deep the agent is nested, or for a call, the agent that made it.
     pub depth: u64,
     pub start: Time,
     pub end: Time,
@@ -40,7 +40,7 @@ pub struct Node {
     pub children: u64,
     pub usage: Sum,
     pub role: Role,
-    /// Of a call, or 0 if it is not known.
+    /// The hash of a call's arguments, or 0 if they are not known.
     #[serde(default)]
     pub arguments_hash: u64,
     #[serde(default)]
@@ -79,6 +79,7 @@ pub enum Role {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Agent {
+    /// Its call exists to run only this subagent, and so shares its outcome.
     pub sole: bool,
     pub background: bool,
     #[serde(rename = "witnessed")]
@@ -102,7 +103,7 @@ pub struct Agent {
     /// The reason and HTTP status of a failure since its last answered model call.
     #[serde(default)]
     pub failure: Attributes,
-    /// Of the events that have not gone out on a continuation span.
+    /// The number and size of the events that have not gone out on a continuation span.
     pub held_events: usize,
     pub held_bytes: usize,
     pub continuations: u64,

@@ -126,7 +126,7 @@ impl Tree {
         waiting.sort();
         let activity = |(run, root): (NodeId, &Node)| {
             let may_ask = root.may_ask_person.unwrap_or(!is_headless);
-            // These wait for nothing under them, so for a tool, the model or a person.
+            // These have nothing unfinished under them, so they wait for a tool, the model or a person.
             let leaves = || {
                 let leaves = unfinished().filter(|(id, node)| node.run == run && waiting.binary_search(id).is_err());
                 leaves.filter(|(_, node)| self.is_due_to_write(node, is_headless))
@@ -145,7 +145,7 @@ impl Tree {
         self.runs.keys().filter_map(|run| activity((*run, self.nodes.get(run)?))).collect()
     }
 
-    /// Whether an unfinished node's silence says anything.
+    /// Whether lines are expected for an unfinished node, so that its silence can be a stall.
     fn is_due_to_write(&self, node: &Node, is_headless: bool) -> bool {
         let caller = node.parent.and_then(|parent| self.nodes.get(&parent));
         match &node.role {

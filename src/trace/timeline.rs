@@ -46,7 +46,7 @@ pub struct Moment {
 /// What is known of a line's time.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Stamp {
-    /// Its own, or that of its log prefix.
+    /// The line's own time, or that of its log prefix.
     pub recorded: Option<Time>,
     /// When it was read if it is `live`, else when its file was last written.
     pub arrival: Time,
@@ -159,7 +159,7 @@ impl Timeline {
         Some((self.held.iter().next()?.stamp, self.held.iter().next_back()?.stamp))
     }
 
-    /// Has the lines that wait laid out to end by `end`, and gives the time at which they then begin.
+    /// Moves the estimated times of the held lines so that they end by `end`, and gives the time at which they begin.
     pub fn end_by(&mut self, end: Time) -> Time {
         let mut held: Vec<HeldLine> = self.held.drain().collect();
         held.iter_mut().for_each(|line| line.stamp.arrival = line.stamp.arrival.min(end));

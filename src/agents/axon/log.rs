@@ -128,12 +128,12 @@ impl LogReader {
         true
     }
 
-    pub fn awaits(&self) -> Option<Timeout> {
+    pub fn next_timeout(&self) -> Option<Timeout> {
         self.run.as_ref().map(|run| if run.answered && !run.marked { Timeout::Long } else { Timeout::Final })
     }
 
-    pub fn fall_silent(&mut self, silence: Timeout, out: &mut Emitter) {
-        if self.awaits().is_some_and(|awaited| awaited <= silence) {
+    pub fn time_out(&mut self, silence: Timeout, out: &mut Emitter) {
+        if self.next_timeout().is_some_and(|awaited| awaited <= silence) {
             self.end_run(None, out);
         }
     }
@@ -252,8 +252,11 @@ impl Run {
             ..ModelCall::default()
         };
         let ending = if call.pending {
-            out.describe(agent, Attribute::ErrorReason, fault.and_then(|fault| fault.code.name()));
-            out.describe(agent, Attribute::HttpStatus, fault.and_then(|fault| fault.status.0));
+            out.describe_failure(
+                agent,
+                fault.and_then(|fault| fault.code.name()),
+                fault.and_then(|fault| fault.status.0),
+            );
             self.failure.insert(out.error(ErrorType::Api, fault.map_or("", |fault| fault.message.text()))).clone()
         } else {
             self.cost = self.cost.zip(meta.and_then(|meta| meta.cost())).map(|(sum, cost)| sum + cost);

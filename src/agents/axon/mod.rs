@@ -59,11 +59,11 @@ impl Reader for ThreadReader {
     }
 
     fn poll_timeout(&self) -> Option<Timeout> {
-        self.awaits()
+        self.next_timeout()
     }
 
     fn handle_timeout(&mut self, timeout: Timeout, _: &Context, out: &mut Emitter) {
-        self.fall_silent(timeout, out);
+        self.time_out(timeout, out);
     }
 
     fn seal(&mut self, policy: &Policy) {
@@ -97,11 +97,11 @@ impl Reader for LogReader {
     }
 
     fn poll_timeout(&self) -> Option<Timeout> {
-        self.awaits()
+        self.next_timeout()
     }
 
     fn handle_timeout(&mut self, timeout: Timeout, _: &Context, out: &mut Emitter) {
-        self.fall_silent(timeout, out);
+        self.time_out(timeout, out);
     }
 
     fn seal(&mut self, policy: &Policy) {

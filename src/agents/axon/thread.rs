@@ -91,11 +91,11 @@ impl ThreadReader {
         Step::Used
     }
 
-    pub fn awaits(&self) -> Option<Timeout> {
+    pub fn next_timeout(&self) -> Option<Timeout> {
         self.run.map(|_| Timeout::Final)
     }
 
-    pub fn fall_silent(&mut self, silence: Timeout, out: &mut Emitter) {
+    pub fn time_out(&mut self, silence: Timeout, out: &mut Emitter) {
         if silence == Timeout::Final {
             self.end_run(None, out);
         }

@@ -29,13 +29,13 @@ pub struct Call {
     pub inferred: bool,
     pub denied: bool,
     pub subagent: Option<NodeId>,
-    /// These three are kept only for calls that can start a subagent.
+    /// `agent_type`, `prompt` (its fingerprint) and `recipient` are set only for calls that can start a subagent.
     pub agent_type: Option<Name>,
     pub prompt: Option<u64>,
     pub recipient: Option<Name>,
     pub time: Time,
 
-    /// The rest is for transcripts. When the tool began, where a line says so.
+    /// When the tool began, if a line says so. This field and those below it are only for transcripts.
     pub started: Option<Time>,
     /// Its result has come before its own line, and its span waits for that.
     pub awaits_line: bool,
@@ -129,7 +129,7 @@ struct ResultDetails<'a> {
     agent_id: Str<'a>,
     resumed_agent_id: Str<'a>,
     agent_type: Str<'a>,
-    /// These three are a teammate's.
+    /// `name`, `teammate_id` and `has_own_process` describe a teammate.
     name: Str<'a>,
     #[serde(rename = "agent_id")]
     teammate_id: Str<'a>,
@@ -153,7 +153,8 @@ pub struct Returned<'a> {
     pub has_own_process: bool,
     millis: Option<u64>,
     text: String,
-    /// Where the result has them apart from its text. Most subagents' own lines have already said them.
+    /// The subagent's report, if the result has it in a field of its own. It is decoded only when needed, which is
+    /// seldom.
     own_words: Option<&'a RawValue>,
 }
 
@@ -317,7 +318,8 @@ impl Session {
     pub fn return_call(&mut self, agent: NodeId, node: NodeId, block: &Block, line: &Line, out: &mut Emitter) {
         let Some(call) = self.calls.get(&node).cloned() else { return };
         let returned = Returned::parse(&call, block, line);
-        let ending = if block.is_error.is_set() { self.refusal(agent, &call, block, line, out) } else { Ending::Ok };
+        let ending =
+            if block.is_error.is_set() { self.ending_of_error(agent, &call, block, line, out) } else { Ending::Ok };
         if out.policy.allows(Kind::ToolOutput) && (ending == Ending::Ok || out.policy.allows(Kind::Errors)) {
             out.describe(node, Attribute::Result, out.policy.text(Kind::ToolOutput, &text_of(block.content)));
         } else if let Ending::Error(_, message) = &ending {
@@ -348,7 +350,7 @@ impl Session {
         }
         let Some(agent) = self.agents.get_mut(&node) else { return };
         let answered = agent.own == Some(Ending::Ok) || agent.told == Some(Ending::Ok);
-        let witnessed = agent.witnessed;
+        let all_calls_visible = agent.all_calls_visible;
         let Some(spawn) = &mut agent.spawn else { return };
         spawn.returned = true;
         spawn.teammate = returned.teammate.clone().or(spawn.teammate.take());
@@ -365,14 +367,14 @@ impl Session {
             (ending, _) => ending,
         };
         if matches!(ending, Ending::Error(ErrorType::Api, _)) {
-            self.give_reason(node, wording::error_reason(&returned.text), out);
+            self.set_error_reason(node, wording::error_reason(&returned.text), out);
         }
-        if !witnessed && matches!(ending, Ending::Ok | Ending::Error(ErrorType::MaxTurns, _)) {
+        if !all_calls_visible && matches!(ending, Ending::Ok | Ending::Error(ErrorType::MaxTurns, _)) {
             self.report(node, &returned.report(), out);
         }
         out.lasted(call, returned.millis);
         out.emit(Event::Active { node });
-        self.tell(node, ending, out);
+        self.set_told_ending(node, ending, out);
         if !waits {
             self.end_subagent(node, out);
         }
@@ -384,8 +386,8 @@ impl Session {
         }
     }
 
-    /// Why a result is an error.
-    fn refusal(&mut self, agent: NodeId, call: &Call, block: &Block, line: &Line, out: &mut Emitter) -> Ending {
+    /// How a call ends whose result is marked as an error: interrupted, denied or failed.
+    fn ending_of_error(&mut self, agent: NodeId, call: &Call, block: &Block, line: &Line, out: &mut Emitter) -> Ending {
         #[derive(Default, Deserialize)]
         #[serde(default, bound(deserialize = "'de: 'a"))]
         struct Meta<'a> {
@@ -429,7 +431,7 @@ impl Session {
         let call = self.calls.remove(&node).unwrap_or_default();
         let subagent = call.subagent.filter(|subagent| self.spawn(*subagent).is_some_and(|spawn| !spawn.background));
         if let Some(subagent) = subagent {
-            self.conclude(subagent, out);
+            self.apply_fallback(subagent, out);
         }
         if !call.is_held {
             out.emit(Event::Ended { node });

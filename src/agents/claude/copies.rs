@@ -67,7 +67,8 @@ fn mix(seed: u64, parts: &[&str]) -> u64 {
     parts.iter().fold(seed, |hash, part| xxh3_64_with_seed(&part.as_bytes()[..opening(part)], hash ^ part.len() as u64))
 }
 
-/// One for each block of a message, since those may come back as a line each. None for a line that can do no harm twice.
+/// A line's hashes: one for each block of a message, since a copy may have each block on a line of its own. A line that
+/// does no harm twice has none.
 fn hashes<'a>(line: &'a Line, json: &str) -> impl Iterator<Item = u64> + use<'a> {
     let (kind, time) = (line.kind.text(), line.time().map(|time| time.0));
     let content = line.content.map_or("", |content| content.get());

@@ -31,7 +31,9 @@ impl StreamReader {
         let Some(call) = self.session.calls.get(&call) else { return };
         let is_skill = &*call.tool == "Skill";
         let silent = match call.subagent.and_then(|subagent| self.session.agents.get(&subagent)) {
-            Some(agent) => (agent.message.is_some() || agent.told.is_some()) && !agent.witnessed && agent.own.is_none(),
+            Some(agent) => {
+                (agent.message.is_some() || agent.told.is_some()) && !agent.all_calls_visible && agent.own.is_none()
+            }
             None => call.delegates(),
         };
         if !silent || !(call.delegates() || is_skill) || !out.policy.allows(Kind::Text) {

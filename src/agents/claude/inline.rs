@@ -29,11 +29,11 @@ impl TranscriptReader {
             },
         };
         let Some(agent) = self.session.agents.get_mut(&node) else { return Step::Ignored };
-        let (id, witnessed) = (agent.id.clone(), agent.witnessed);
+        let (id, all_calls_visible) = (agent.id.clone(), agent.all_calls_visible);
         let Some(feed) = agent.spawn.as_mut().map(|spawn| &mut spawn.feed) else { return Step::Ignored };
         if !feed.from_progress {
             match id.as_ref().and_then(|id| context.after(id)) {
-                _ if feed.has_file || witnessed => return Step::Ignored,
+                _ if feed.has_file || all_calls_visible => return Step::Ignored,
                 Some(step) => return step,
                 None if !context.is_overdue() => return Step::Wait,
                 _ => feed.from_progress = true,
@@ -41,7 +41,7 @@ impl TranscriptReader {
         }
         let message = decode::<Fields<Line>>(data.message);
         let Some(message) = message.get() else { return Step::Ignored };
-        self.once(Some(call_id), message, context, |reader| reader.inline_line(node, message, context, out))
+        self.unless_copy(Some(call_id), message, context, |reader| reader.inline_line(node, message, context, out))
     }
 
     /// Progress lines can come after their call has ended, even after their run has. They then get a further span of
@@ -70,7 +70,7 @@ impl TranscriptReader {
         }
         let run = Some(run).filter(|run| self.session.runs.contains_key(run)).unwrap_or_else(|| {
             let run = self.open_run(opening(line, "", out), false, out);
-            self.session.judge(run, Some(Ending::Ok), out);
+            self.session.set_own_ending(run, Some(Ending::Ok), out);
             run
         });
         let seed = format!("{call_id}\0{}", line.uuid.text());
@@ -105,7 +105,7 @@ impl TranscriptReader {
                     let is_alone = self.session.turn.is_none();
                     let run = self.turn(line, out);
                     if is_alone {
-                        self.session.judge(run, Some(Ending::Ok), out);
+                        self.session.set_own_ending(run, Some(Ending::Ok), out);
                     }
                     (run, self.session.infer_call(run, "Task", None, line.uuid.name(), out))
                 });

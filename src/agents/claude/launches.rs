@@ -97,7 +97,7 @@ impl TranscriptReader {
         call.into_iter().flat_map(|call| self.session.agents.find(Key::Under(call))).map(|(node, _)| node).collect()
     }
 
-    /// What must happen before a task can end.
+    /// [`Self::before_ending`] for each agent of a workflow.
     pub(super) fn before_task_ends(&mut self, id: &str, context: &Context, out: &mut Emitter) -> Option<Step> {
         self.workflow_agents(id).into_iter().find_map(|agent| self.before_ending(agent, context, out))
     }
@@ -149,7 +149,7 @@ impl TranscriptReader {
         {
             // The main agent may be in the middle of a turn, and goes on with that.
             let run = self.open_run(command, true, out);
-            self.session.judge(run, Some(Ending::Ok), out);
+            self.session.set_own_ending(run, Some(Ending::Ok), out);
             let call = self.session.infer_call(run, "Agent", None, Some(id.clone()), out);
             let kind = super::link::agent_type(&id, context).unwrap_or_else(|| "fork".into());
             let agent = self.start_named((run, call), &id, Some(kind), out);

@@ -342,7 +342,7 @@ pub struct Attachment<'a> {
     pub exit_code: Count,
     pub stdout: Option<&'a RawValue>,
     pub stderr: Option<&'a RawValue>,
-    /// Of a budget, in dollars.
+    /// The budget, in dollars.
     pub total: Number,
     /// A structured output.
     pub data: Option<&'a RawValue>,

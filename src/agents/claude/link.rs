@@ -9,10 +9,10 @@ use super::index::Key;
 use super::layout::{FileKind, workflow_of};
 use super::line::Line;
 use super::session::Spawn;
-use super::transcript::{LONG_SILENCE, TranscriptReader};
+use super::transcript::TranscriptReader;
 use super::wording;
 use crate::agents::lenient::{Flag, Str};
-use crate::agents::{Context, Emitter, Step, Timeout, Urgency};
+use crate::agents::{Context, Emitter, LONG_SILENCE, Step, Timeout, Urgency};
 use crate::model::attribute::{Attribute, Name, name};
 use crate::model::content::{Kind, Policy, Text};
 use crate::model::event::{Ending, Event, NodeId};
@@ -24,7 +24,7 @@ const CLOCK_SLACK: Duration = Duration::from_secs(1);
 /// Where a subagent's lines come from.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Feed {
+pub struct LineSource {
     /// Hashes of its latest line ids, for a chain that is inline in the main file.
     pub chain: Vec<u64>,
     pub from_progress: bool,
@@ -33,7 +33,7 @@ pub struct Feed {
     pub adopted: bool,
 }
 
-impl Feed {
+impl LineSource {
     pub fn is_in_main_file(&self) -> bool {
         self.from_progress || !self.chain.is_empty()
     }
@@ -124,7 +124,7 @@ impl TranscriptReader {
         let open = self.session.subagent(id);
         let is_in_main_file = match open {
             Some(agent) => self.session.spawn(agent).is_some_and(|spawn| spawn.feed.is_in_main_file()),
-            None => self.session.past(id).is_some_and(|past| past.doubled),
+            None => self.session.past(id).is_some_and(|past| past.skips_file),
         };
         let is_message = matches!(line.kind.text(), "user" | "assistant");
         if is_in_main_file || open.is_none() && (!is_message || self.is_no_work(id, line)) {
@@ -141,7 +141,7 @@ impl TranscriptReader {
         }
     }
 
-    /// Whether a message of a subagent that is not open cannot begin its work. A stopped one writes a little more.
+    /// Whether a message must not start a subagent that is not open, such as the last lines that a stopped one writes.
     fn is_no_work(&self, id: &str, line: &Line) -> bool {
         let (text, mut results) = (line.text(), line.tool_results());
         let is_user = line.kind.text() == "user";
@@ -160,7 +160,8 @@ impl TranscriptReader {
             return Some(agent);
         }
         let child = self.unlinked.get(id)?;
-        let is_past = child.time <= context.until.unwrap_or(self.horizon) || context.urgency == Urgency::LastChance;
+        let is_past =
+            child.time <= context.until.unwrap_or(self.latest_message) || context.urgency == Urgency::LastChance;
         let fitting: Vec<(Fit, NodeId, NodeId)> = self
             .candidate_calls(child)
             .map(|(caller, call)| (self.fit(child, caller, call), caller, call.node))
@@ -181,7 +182,7 @@ impl TranscriptReader {
         };
         // With no session beside it, a file that has no prompt is all that there is to show.
         let is_alone =
-            child.prompt.is_none() && self.horizon == Time::default() && context.urgency == Urgency::LastChance;
+            child.prompt.is_none() && self.latest_message == Time::default() && context.urgency == Urgency::LastChance;
         (is_due && (!child.may_be_warm_up || is_alone)).then(|| self.adopt(id, out))?
     }
 
@@ -193,7 +194,7 @@ impl TranscriptReader {
             open.next().filter(|_| open.next().is_none()).map(|call| (call.agent, call.node))
         })?;
         let ChildInfo { kind, description, time, .. } = self.unlinked.remove(id)?;
-        let feed = Feed { has_file: true, adopted: true, ..Feed::default() };
+        let feed = LineSource { has_file: true, adopted: true, ..LineSource::default() };
         out.at(time);
         let spawn = Spawn { caller, call, in_workflow: true, feed, ..Spawn::default() };
         let agent = self.session.start_agent(spawn, Some(id.clone()), kind, out);
@@ -218,8 +219,9 @@ impl TranscriptReader {
         }
     }
 
-    /// Finds a place for every file that began before `time`, ahead of a line that may end a run.
-    pub(super) fn catch_up(&mut self, time: Time, context: &Context, out: &mut Emitter) -> Option<Step> {
+    /// Links or adopts every unlinked file that began before `time`, ahead of a line that may end a run. Gives a step
+    /// if such a file must be read first.
+    pub(super) fn link_files_before(&mut self, time: Time, context: &Context, out: &mut Emitter) -> Option<Step> {
         while let Some(id) = self.unlinked.oldest(time, |child| !child.may_be_warm_up) {
             let child = self.unlinked.get(&id)?;
             let fitting = self.candidate_calls(child).find(|(caller, call)| self.fit(child, *caller, call) > Fit::None);
@@ -235,7 +237,8 @@ impl TranscriptReader {
         None
     }
 
-    /// What must happen before a subagent can end.
+    /// Has the files of a subagent and of those under it read before it ends. Gives the step that puts the line off, if
+    /// any.
     pub(super) fn before_ending(&mut self, node: NodeId, context: &Context, out: &mut Emitter) -> Option<Step> {
         let mut ending = vec![node];
         while let Some(node) = ending.pop() {
@@ -253,7 +256,8 @@ impl TranscriptReader {
         (!finished && !context.is_overdue()).then_some(Step::Wait)
     }
 
-    /// What must happen before the result of a call that may have run a subagent.
+    /// Links a call to its subagent's file before the call's result is applied. Gives the step that puts the line off,
+    /// if any.
     pub(super) fn before_return(
         &mut self,
         (caller, call): (NodeId, &Call),
@@ -342,8 +346,8 @@ impl TranscriptReader {
             self.start_command(out);
         }
         // With no main file, only the times tell one run's subagents from the next one's.
-        if self.horizon == Time::default() && time.since(self.copies.latest) > LONG_SILENCE {
-            self.session.fall_silent(Timeout::Long, out);
+        if self.latest_message == Time::default() && time.since(self.copies.latest) > LONG_SILENCE {
+            self.session.handle_timeout(Timeout::Long, out);
         }
         out.emit(Event::At(time));
         let parent = parent.and_then(|parent| self.session.subagent(&parent));
@@ -351,7 +355,7 @@ impl TranscriptReader {
         let earlier = self.session.past(id).map(|past| past.run).filter(|run| self.session.runs.contains_key(run));
         let caller = parent.or(earlier).or(run).unwrap_or_else(|| {
             let run = self.session.start_run(first_line.clone(), time, true, out);
-            self.session.judge(run, Some(Ending::Ok), out);
+            self.session.set_own_ending(run, Some(Ending::Ok), out);
             run
         });
         let seed = format!("{id}\0{}", first_line.as_deref().unwrap_or_default());

@@ -52,8 +52,7 @@ impl Session {
         let Some(message) = line.message() else { return };
         if line.is_api_error() {
             let ending = out.error(ErrorType::Api, &line.text());
-            out.describe(agent, Attribute::ErrorReason, error_reason(line, message));
-            out.describe(agent, Attribute::HttpStatus, line.api_error_status.0);
+            out.describe_failure(agent, error_reason(line, message), line.api_error_status.0);
             // In a transcript, the reply that was refused has lines of its own.
             let is_answered = source == Source::Transcript && message.stop_reason.text() == "refusal";
             if !is_answered || self.agents.get(&agent).is_some_and(|agent| agent.message.is_none()) {
@@ -63,7 +62,7 @@ impl Session {
                 .get_mut(&agent)
                 .into_iter()
                 .for_each(|agent| agent.stopped_at = line.time().unwrap_or_default());
-            return self.judge(agent, Some(ending), out);
+            return self.set_own_ending(agent, Some(ending), out);
         }
         if line.is_made_up() {
             return;
@@ -114,20 +113,27 @@ impl Session {
                     response: message.id.name(),
                 });
             }
-            self.witness(agent, out);
+            self.mark_calls_visible(agent, out);
         }
         if let Some(counts) = message.usage.get() {
             self.count_advisor(agent, counts, line, out);
         }
         match source {
-            Source::Stream => self.judge(agent, None, out),
-            Source::Transcript => self.judge_reply(agent, line, ends_in_text, is_same_message, out),
+            Source::Stream => self.set_own_ending(agent, None, out),
+            Source::Transcript => self.infer_ending(agent, line, ends_in_text, is_same_message, out),
         }
     }
 
     /// A transcript does not say that an agent is done. It is if its reply calls no tool, in whichever order the
     /// lines of that reply come.
-    fn judge_reply(&mut self, node: NodeId, line: &Line, ends_in_text: bool, is_same_message: bool, out: &mut Emitter) {
+    fn infer_ending(
+        &mut self,
+        node: NodeId,
+        line: &Line,
+        ends_in_text: bool,
+        is_same_message: bool,
+        out: &mut Emitter,
+    ) {
         let is_idle = self.calls.newest(Key::SeenCallOf(node)).is_none();
         let (Some(agent), Some(message)) = (self.agents.get_mut(&node), line.message()) else { return };
         let was_written_earlier = |time| time < agent.stopped_at || is_same_message && time == agent.stopped_at;
@@ -148,7 +154,7 @@ impl Session {
         if answers {
             self.overtake_calls(node, out);
         }
-        self.judge(node, (answers || is_certain).then_some(Ending::Ok), out);
+        self.set_own_ending(node, (answers || is_certain).then_some(Ending::Ok), out);
         self.agents.get_mut(&node).into_iter().for_each(|agent| agent.tentative = answers && !is_certain);
     }
 
@@ -207,9 +213,9 @@ impl Session {
     }
 
     /// An input that shows an agent's own words shows all of its model calls.
-    pub fn witness(&mut self, node: NodeId, out: &mut Emitter) {
-        if let Some(agent) = self.agents.get_mut(&node).filter(|agent| !agent.witnessed) {
-            agent.witnessed = true;
+    pub fn mark_calls_visible(&mut self, node: NodeId, out: &mut Emitter) {
+        if let Some(agent) = self.agents.get_mut(&node).filter(|agent| !agent.all_calls_visible) {
+            agent.all_calls_visible = true;
             out.emit(Event::AllCallsVisible { agent: node });
         }
     }

@@ -114,10 +114,10 @@ impl Reader for StreamReader {
     }
 
     fn poll_timeout(&self) -> Option<Timeout> {
-        self.awaits()
+        self.next_timeout()
     }
 
     fn handle_timeout(&mut self, timeout: Timeout, _: &Context, out: &mut Emitter) {
-        self.fall_silent(timeout, out);
+        self.time_out(timeout, out);
     }
 }

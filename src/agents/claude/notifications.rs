@@ -1,24 +1,21 @@
 //! A transcript's notifications, which end background work and wake the main agent.
 
-use std::time::Duration;
-
 use super::line::Line;
 use super::prompts::opening;
 use super::tasks::task_ending;
-use super::transcript::{LONG_SILENCE, TranscriptReader};
+use super::transcript::TranscriptReader;
 use super::wording;
-use crate::agents::{Context, Emitter, Step, Timeout};
+use crate::agents::{BRIEF_SILENCE, Context, Emitter, LONG_SILENCE, Step, Timeout};
 use crate::model::attribute::clip;
 use crate::model::event::{Ending, ErrorType, Event, NodeId};
-
-/// The silence after which a daemon would have ended a run at rest.
-const REST_GAP: Duration = Duration::from_secs(5);
 
 impl TranscriptReader {
     /// A notification or a teammate's message begins a turn, which joins the run that started the work.
     pub(super) fn wake(&mut self, text: &str, line: &Line, context: &Context, out: &mut Emitter) -> Step {
         let time = self.time_of(line);
-        if let Some(step) = self.notifications(text, context, out).or_else(|| self.catch_up(time, context, out)) {
+        if let Some(step) =
+            self.notifications(text, context, out).or_else(|| self.link_files_before(time, context, out))
+        {
             return step;
         }
         if line.starts_no_turn.is_set() {
@@ -27,8 +24,8 @@ impl TranscriptReader {
         self.command = None;
         let silence = time.since(self.copies.latest);
         let still_open = |run: &NodeId| {
-            self.session.patience(*run) == Timeout::Final && silence < LONG_SILENCE
-                || time.since(self.horizon) < REST_GAP
+            self.session.timeout_of(*run) == Timeout::Final && silence < LONG_SILENCE
+                || time.since(self.latest_message) < BRIEF_SILENCE
         };
         let is_alive = |run: &NodeId| self.session.runs.get(run).is_some_and(|run| !run.is_process_gone);
         let run = match self.notified_run(text).or(self.session.turn.filter(still_open).filter(is_alive)) {
@@ -81,8 +78,9 @@ impl TranscriptReader {
             {
                 ending = out.error(ErrorType::MaxTurns, note);
             }
+            let (call_id, is_lost) = (tag("tool-use-id"), ending != Ending::Ok && wording::is_lost(head));
             for id in head.split("<task-id>").skip(1).filter_map(|rest| Some(rest.split_once('<')?.0.trim())) {
-                if self.is_of_earlier_call(id, tag("tool-use-id")) {
+                if self.is_of_earlier_call(id, call_id) {
                     continue;
                 }
                 if let Some(step) = self.before_work_ends(id, context, out) {
@@ -90,8 +88,8 @@ impl TranscriptReader {
                 }
                 let is_left =
                     self.run_of(id).and_then(|run| self.session.runs.get(&run)).is_some_and(|it| it.is_process_gone);
-                if ending != Ending::Ok && wording::is_lost(head) || ending == Ending::Interrupted && is_left {
-                    self.lose_work(id, out);
+                if is_lost || ending == Ending::Interrupted && is_left {
+                    self.end_lost_work(id, out);
                 } else {
                     self.end_work(id, ending.clone(), result, out);
                 }
@@ -100,14 +98,14 @@ impl TranscriptReader {
         None
     }
 
-    /// Whether a notification is about an earlier spell of a subagent that has been continued since.
+    /// Whether a notification is about an earlier invocation of a subagent that has been continued since.
     fn is_of_earlier_call(&self, id: &str, call_id: &str) -> bool {
         let own = self.session.subagent(id).and_then(|node| self.session.spawn(node)?.call_id.as_deref());
         let mut earlier = self.session.past.iter().filter(|past| &*past.id == id);
         own.is_some_and(|own| own != call_id) && earlier.any(|past| past.call_id.as_deref() == Some(call_id))
     }
 
-    /// What must happen before the subagent or the task with this id can end.
+    /// [`Self::before_ending`] for the subagent or the task with this id.
     pub(super) fn before_work_ends(&mut self, id: &str, context: &Context, out: &mut Emitter) -> Option<Step> {
         let Some(node) = self.session.subagent(id) else { return self.before_task_ends(id, context, out) };
         self.session.send_to_background(node, out);
@@ -116,19 +114,20 @@ impl TranscriptReader {
 
     pub(super) fn end_work(&mut self, id: &str, ending: Ending, report: &str, out: &mut Emitter) {
         let Some(node) = self.session.subagent(id) else { return self.end_task(id, ending, out) };
-        // A notification is written to two files, so one with lines of its own ends at the last of those.
-        if self.session.agents.get(&node).is_some_and(|agent| !agent.witnessed) {
+        // A notification is written twice, at different times, so a subagent with lines of its own ends at its last
+        // line.
+        if self.session.agents.get(&node).is_some_and(|agent| !agent.all_calls_visible) {
             if ending == Ending::Ok {
                 self.session.report(node, report, out);
             }
             out.emit(Event::Active { node });
         }
-        self.session.tell(node, ending, out);
+        self.session.set_told_ending(node, ending, out);
         self.session.end_subagent(node, out);
     }
 
     /// A new process reports work that ended with the one before it, perhaps days ago. It ends with its run.
-    fn lose_work(&mut self, id: &str, out: &mut Emitter) {
+    fn end_lost_work(&mut self, id: &str, out: &mut Emitter) {
         let lost = self.process.lost();
         let is_open =
             self.session.subagent(id).is_some() || self.tasks.get(clip(id)).is_some_and(|it| it.call.is_some());

@@ -58,7 +58,7 @@ pub struct Process {
     pub version: Option<Version>,
     pub has_stop_hooks: bool,
     pub leads_team: bool,
-    /// Its last line of any weight was `cost-state`.
+    /// It has written `cost-state`, and no prompt or reply since.
     pub has_left: bool,
     /// The dollars of `--max-budget-usd`.
     pub budget: Option<f64>,
@@ -82,7 +82,7 @@ impl Process {
         self.states_turn_end() || self.has_stop_hooks
     }
 
-    /// How work ends that a process left behind with no word of its leaving.
+    /// How open work ends when its process has vanished without writing `cost-state`.
     pub fn lost(&self) -> Ending {
         if self.client.is_headless() || self.is_from(STATES_EXIT) { Ending::Incomplete } else { Ending::Unknown }
     }
@@ -92,7 +92,7 @@ impl TranscriptReader {
     /// For a `turn_duration` line, which only a turn that succeeded has.
     pub(super) fn turn_duration(&mut self, line: &Line, context: &Context, out: &mut Emitter) -> Step {
         let Some(run) = self.session.turn else { return Step::Ignored };
-        if let Some(step) = self.catch_up(self.time_of(line), context, out) {
+        if let Some(step) = self.link_files_before(self.time_of(line), context, out) {
             return step;
         }
         let has_open_calls = self.session.calls.newest(Key::SeenCallOf(run)).is_some();
@@ -109,20 +109,20 @@ impl TranscriptReader {
         }
         out.emit(Event::ReplyWritten { agent: run });
         if self.process.is_from(COUNTS_SUBAGENTS) && line.pending_subagents.unwrap_or(0) == 0 {
-            self.doubt_subagents(run);
+            self.mark_subagents_unknown(run);
         }
         // Older versions hold notifications back until now, and each then begins a turn of this run.
-        if is_certain && self.process.is_from(STATES_TURN_END) && self.session.patience(run) == Timeout::Brief {
-            self.session.end_if_at_rest(run, out);
+        if is_certain && self.process.is_from(STATES_TURN_END) && self.session.timeout_of(run) == Timeout::Brief {
+            self.session.end_if_idle(run, out);
         }
         Step::Used
     }
 
     /// No subagent is at work any more, so those that seem to be have only lost their notifications.
-    fn doubt_subagents(&mut self, run: NodeId) {
+    fn mark_subagents_unknown(&mut self, run: NodeId) {
         let agents = self.session.agents.find(Key::InRun(run)).rev();
         let new = agents.take_while(|(node, agent)| *node != run && agent.fallback.is_none());
-        for node in new.filter(|(_, agent)| !agent.witnessed).map(|(node, _)| node).collect::<Vec<NodeId>>() {
+        for node in new.filter(|(_, agent)| !agent.all_calls_visible).map(|(node, _)| node).collect::<Vec<NodeId>>() {
             self.session.agents.get_mut(&node).into_iter().for_each(|agent| agent.fallback = Some(Ending::Unknown));
         }
     }
@@ -144,7 +144,7 @@ impl TranscriptReader {
     pub(super) fn stop_turn(&mut self, out: &mut Emitter) -> Option<NodeId> {
         let run = self.session.turn.filter(|run| self.session.is_at_work(*run))?;
         out.emit(Event::Active { node: run });
-        self.session.judge(run, Some(Ending::Interrupted), out);
+        self.session.set_own_ending(run, Some(Ending::Interrupted), out);
         Some(run)
     }
 
@@ -166,12 +166,12 @@ impl TranscriptReader {
             out.describe(run, Attribute::ErrorReason, Some(name("max_budget")));
         }
         let is_exit = std::mem::replace(&mut self.process.has_left, true) || at_work.is_some();
-        self.leave(is_interactive.then_some(Ending::Interrupted), is_exit, out);
+        self.mark_process_left(is_interactive.then_some(Ending::Interrupted), is_exit, out);
     }
 
-    /// Says how whatever is still at work ends. That is applied when its run ends, since a subagent's last lines may
-    /// not have been read.
-    pub(super) fn leave(&mut self, ending: Option<Ending>, is_exit: bool, out: &mut Emitter) {
+    /// The process has left the conversation: notes how whatever is still at work ends. That is applied when its run
+    /// ends, since a subagent's last lines may not have been read.
+    pub(super) fn mark_process_left(&mut self, ending: Option<Ending>, is_exit: bool, out: &mut Emitter) {
         for node in self.session.runs.keys().copied().collect::<Vec<NodeId>>() {
             let Some(run) = self.session.runs.get_mut(&node) else { continue };
             run.cut_off = run.cut_off.take().or(ending.clone());
@@ -182,13 +182,13 @@ impl TranscriptReader {
     }
 
     /// For a line that only a new process writes.
-    pub(super) fn restart(&mut self, out: &mut Emitter) {
-        self.leave(Some(self.process.lost()), false, out);
+    pub(super) fn mark_process_restarted(&mut self, out: &mut Emitter) {
+        self.mark_process_left(Some(self.process.lost()), false, out);
     }
 
     /// For when the input has ended. A main agent that may have been waiting for a person was not at work: Esc before
     /// a reply leaves no line, and a question can stay open for ever.
-    pub(super) fn doubt_last_turn(&mut self) {
+    pub(super) fn mark_last_turn_unknown(&mut self) {
         let Some(run) = self.session.turn.filter(|_| !self.process.client.is_headless()) else { return };
         let is_asking = self.session.calls_of(run).any(|call| asks_person(&call.tool));
         let had_subagents = self.session.runs.get(&run).is_some_and(|run| run.had_subagents);
@@ -200,8 +200,8 @@ impl TranscriptReader {
         }
     }
 
-    /// The process is still at work on this run, whatever it seemed.
-    pub(super) fn stay(&mut self, node: NodeId) {
+    /// Undoes [`Self::mark_process_left`] for a run on which the process turns out to be still at work.
+    pub(super) fn mark_process_alive(&mut self, node: NodeId) {
         self.process.has_left = false;
         let has_left = self.session.runs.get(&node).is_some_and(|run| run.cut_off.is_some() || run.is_process_gone);
         if let Some(run) = has_left.then(|| self.session.runs.get_mut(&node)).flatten() {

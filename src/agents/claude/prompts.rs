@@ -56,7 +56,7 @@ impl TranscriptReader {
         if wording::is_local_output(&text) {
             return self.command_output(line, context, out);
         }
-        if let Some(step) = self.catch_up(time, context, out) {
+        if let Some(step) = self.link_files_before(time, context, out) {
             return step;
         }
         if wording::is_interruption(&text) {
@@ -79,7 +79,7 @@ impl TranscriptReader {
             self.session.agents.get(run).is_some_and(|main| main.message.is_none() && main.own.is_none())
         };
         let words = wording::own_words(&text);
-        match self.session.turn.filter(unanswered).filter(|_| time.since(self.horizon) < SAME_PROMPT_GAP) {
+        match self.session.turn.filter(unanswered).filter(|_| time.since(self.latest_message) < SAME_PROMPT_GAP) {
             Some(run) => {
                 self.session.prompt(run, &text, out);
                 if self.lacks_title {
@@ -99,25 +99,30 @@ impl TranscriptReader {
     pub(super) fn note_command(&mut self, command: &str, out: &mut Emitter) {
         match command.split(' ').next() {
             Some("/clear" | "/reset" | "/new") => self.clear.is_successor = true,
-            Some("/exit" | "/quit") => self.leave(Some(Ending::Interrupted), true, out),
-            // It writes the process's totals, and stays.
-            Some("/fork") => {
-                self.session.runs.keys().copied().collect::<Vec<_>>().into_iter().for_each(|run| self.stay(run))
-            }
+            Some("/exit" | "/quit") => self.mark_process_left(Some(Ending::Interrupted), true, out),
+            // It writes `cost-state` as an exit does, but the process goes on.
+            Some("/fork") => self
+                .session
+                .runs
+                .keys()
+                .copied()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|run| self.mark_process_alive(run)),
             _ => {}
         }
     }
 
     pub(super) fn interrupt(&mut self, agent: NodeId, time: Time, out: &mut Emitter) {
         out.emit(Event::Active { node: agent });
-        self.session.judge(agent, Some(Ending::Interrupted), out);
+        self.session.set_own_ending(agent, Some(Ending::Interrupted), out);
         self.session.agents.get_mut(&agent).into_iter().for_each(|agent| agent.stopped_at = time);
     }
 
     /// The main agent is at work again.
     pub(super) fn resume_turn(&mut self, run: NodeId, out: &mut Emitter) {
         self.end_interrupted_calls(out);
-        self.session.judge(run, None, out);
+        self.session.set_own_ending(run, None, out);
         self.session.runs.get_mut(&run).into_iter().for_each(|run| run.is_turn_over = false);
     }
 
@@ -133,7 +138,7 @@ impl TranscriptReader {
 
     /// A command has ended. It was a run only if it ran a skill, or if compacting was all that its process was asked.
     pub(super) fn command_output(&mut self, line: &Line, context: &Context, out: &mut Emitter) -> Step {
-        if let Some(step) = self.catch_up(self.time_of(line), context, out) {
+        if let Some(step) = self.link_files_before(self.time_of(line), context, out) {
             return step;
         }
         if Client::of(line) == Client::Print
@@ -144,7 +149,7 @@ impl TranscriptReader {
         let ran_no_model = |run: &NodeId| {
             self.session.agents.get(run).is_some_and(|main| main.message.is_none() && main.own.is_none())
         };
-        // Otherwise it is a prompt that was taken back.
+        // A run with no model call and no skill is not this command's, but a prompt that was taken back.
         let ran_skill = |run: &NodeId| self.session.runs.get(run).is_some_and(|run| run.had_subagents);
         let is_its_run = |run: &NodeId| self.command.is_none() && (ran_skill(run) || Client::of(line) == Client::Print);
         if let Some(run) = self.session.turn.filter(ran_no_model).filter(is_its_run) {
@@ -152,7 +157,7 @@ impl TranscriptReader {
             self.session.report(run, wording::tag(&output, "local-command-stdout").unwrap_or_default(), out);
             out.events.extend(line.time().map(Event::At));
             out.emit(Event::Active { node: run });
-            self.session.judge(run, Some(Ending::Ok), out);
+            self.session.set_own_ending(run, Some(Ending::Ok), out);
         }
         // The model may reply to a command's output, unless it was told not to or is in the middle of a turn.
         let is_busy =
@@ -183,7 +188,7 @@ impl TranscriptReader {
         self.leave_turn(out);
         let is_over = |run: &NodeId| match self.session.runs.get(run) {
             Some(open) if open.is_process_gone => true,
-            _ => self.session.patience(*run) <= Timeout::Long && !self.session.has_unread(*run),
+            _ => self.session.timeout_of(*run) <= Timeout::Long && !self.session.has_unread(*run),
         };
         for run in self.session.runs.keys().copied().filter(is_over).collect::<Vec<NodeId>>() {
             self.session.end_run(run, out);
@@ -222,7 +227,7 @@ impl TranscriptReader {
             }
             None => Ending::Interrupted,
         });
-        self.session.judge(run, Some(ending), out);
+        self.session.set_own_ending(run, Some(ending), out);
         self.session.end_turn(run, out);
         self.session.runs.get_mut(&run).into_iter().for_each(|run| run.awaits_turn_end = false);
     }

@@ -15,7 +15,7 @@ use crate::agents::{Context, Emitter, Step};
 use crate::model::attribute::{Attribute, Name};
 use crate::model::event::{Ending, NodeId};
 
-/// A shorter wait was for no person.
+/// A shorter wait cannot have been for a person.
 const MIN_WAIT: Duration = Duration::from_millis(500);
 
 object! {
@@ -61,10 +61,10 @@ impl TranscriptReader {
         let is_refused = |block: &Block| block.content.is_some_and(|content| content.get() == "\"Warmup\"");
         match (open.tool_ends_turn && is_idle, &open.own) {
             _ if is_idle && open.spawn.is_some() && line.tool_results().any(is_refused) => {
-                self.session.judge(agent, Some(Ending::Unknown), out)
+                self.session.set_own_ending(agent, Some(Ending::Unknown), out)
             }
-            (true, None) => self.session.judge(agent, Some(Ending::Ok), out),
-            (false, Some(Ending::Ok)) => self.session.judge(agent, None, out),
+            (true, None) => self.session.set_own_ending(agent, Some(Ending::Ok), out),
+            (false, Some(Ending::Ok)) => self.session.set_own_ending(agent, None, out),
             _ => {}
         }
         Step::Used
@@ -98,7 +98,7 @@ impl TranscriptReader {
         out.describe(node, Attribute::Waited, self.waited(node, line).map(|waited| waited.as_secs_f64()));
         if block.is_error.is_set() {
             if Client::of(line).is_interactive() && wording::is_shutdown(&text_of(block.content)) {
-                self.leave(Some(Ending::Interrupted), true, out);
+                self.mark_process_left(Some(Ending::Interrupted), true, out);
             }
             return self.session.return_call(agent, node, block, line, out);
         }

@@ -32,9 +32,9 @@ pub struct Session {
     /// The run that the main agent's lines belong to.
     pub turn: Option<NodeId>,
     /// Notifications that no model call of the main agent has seen, oldest first.
-    pub unread: Vec<Unread>,
-    pub past: Queue<Past>,
-    pub unanswered: Queue<Unanswered>,
+    pub unread: Vec<UnreadNotification>,
+    pub past: Queue<PastSubagent>,
+    pub unanswered: Queue<UnansweredCall>,
     /// What happened between runs, for the next one.
     pub early_notes: Vec<(Note, Attributes)>,
     pub totals: Totals,
@@ -47,10 +47,12 @@ pub struct Run {
     pub start: Time,
     pub open_subagents: usize,
     /// Notifications that have not begun a turn.
-    pub wakes_owed: usize,
+    #[serde(rename = "wakes_owed")]
+    pub pending_wakeups: usize,
     pub had_subagents: bool,
 
-    /// The rest is for transcripts. A shell command keeps its run open only for a while, since it may be a server.
+    /// Background shell commands. They keep the run open only for a while, since one may be a server. This field and
+    /// those below it are only for transcripts.
     pub open_shells: usize,
     /// A line is due that says that the turn is over.
     pub awaits_turn_end: bool,
@@ -62,14 +64,14 @@ pub struct Run {
 
 /// A call that ended with no result, which may still come.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Unanswered {
+pub struct UnansweredCall {
     id: Name,
     pub run: NodeId,
     pub agent_type: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Unread {
+pub struct UnreadNotification {
     pub run: NodeId,
     /// It came before the main agent's next model call began.
     pub in_time: bool,
@@ -90,12 +92,14 @@ pub struct Agent {
     pub tentative: bool,
     pub message: Option<Name>,
     pub prompted: bool,
-    pub witnessed: bool,
+    /// The input has its own lines, and so all its model calls.
+    #[serde(rename = "witnessed")]
+    pub all_calls_visible: bool,
     pub server_tools: ServerTools,
 
-    /// The rest is for transcripts. How it ends if nothing says otherwise.
+    /// How it ends if nothing says otherwise. This field and those below it are only for transcripts.
     pub fallback: Option<Ending>,
-    /// These two are about its current message.
+    /// Its current message has tool calls, and, in `tool_ends_turn`, the result of one ends the turn.
     pub has_calls: bool,
     pub tool_ends_turn: bool,
     /// The times of its latest prompt and tool result, and of the line that gave it an error or interrupted it.
@@ -105,7 +109,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// A failure stands, whatever the wrapper around it claims.
+    /// Its own error wins over what its caller was told, since a failed subagent can be reported as a success.
     pub fn ending(&self) -> Option<Ending> {
         match (&self.own, &self.told) {
             (Some(own @ Ending::Error(..)), _) | (Some(own @ Ending::Interrupted), Some(_)) => Some(own.clone()),
@@ -146,8 +150,9 @@ pub struct Spawn {
     pub announced: bool,
     pub notified: bool,
     pub returned: bool,
+    /// The fingerprint of its description.
     pub description: u64,
-    pub feed: super::link::Feed,
+    pub feed: super::link::LineSource,
     pub in_workflow: bool,
     /// Its name in its team.
     pub teammate: Option<Name>,
@@ -156,13 +161,14 @@ pub struct Spawn {
 /// What is needed of an ended subagent if it is continued.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Past {
+pub struct PastSubagent {
     pub id: Name,
     pub kind: Name,
     pub label: Option<Name>,
     pub run: NodeId,
     /// Its lines came from the main file, so its own file would only repeat them.
-    pub doubled: bool,
+    #[serde(rename = "doubled")]
+    pub skips_file: bool,
     pub call_id: Option<Name>,
     pub teammate: Option<Name>,
     /// It had no file, so progress lines that come late still count.
@@ -206,7 +212,7 @@ impl Session {
         for (note, attributes) in self.early_notes.drain(..) {
             out.emit(Event::Noted { agent: run, note, attributes });
         }
-        self.agents.insert(run, Agent { run, witnessed: true, ..Agent::default() });
+        self.agents.insert(run, Agent { run, all_calls_visible: true, ..Agent::default() });
         self.runs.insert(run, Run { start, ..Run::default() });
         self.totals.runs += 1;
         run
@@ -220,13 +226,13 @@ impl Session {
     }
 
     /// Gives the reason for a failure that someone else reports, unless the agent's own lines have stated theirs.
-    pub fn give_reason(&self, node: NodeId, reason: Option<&str>, out: &mut Emitter) {
+    pub fn set_error_reason(&self, node: NodeId, reason: Option<&str>, out: &mut Emitter) {
         if self.agents.get(&node).is_some_and(|agent| !matches!(agent.own, Some(Ending::Error(..)))) {
             out.describe(node, Attribute::ErrorReason, reason.map(name));
         }
     }
 
-    /// Going by its own lines.
+    /// Whether its own lines have given it no ending yet.
     pub fn is_at_work(&self, agent: NodeId) -> bool {
         self.agents.get(&agent).is_some_and(|agent| agent.own.is_none())
     }
@@ -235,7 +241,7 @@ impl Session {
     pub fn note(&mut self, agent: Option<NodeId>, note: Note, attributes: Attributes, out: &mut Emitter) {
         let at_work = agent.filter(|agent| self.is_at_work(*agent));
         if let Some(stopped) = at_work.filter(|_| notes::stops_agent(&attributes)) {
-            self.judge(stopped, Some(Ending::Interrupted), out);
+            self.set_own_ending(stopped, Some(Ending::Interrupted), out);
         }
         match agent {
             Some(agent) => out.emit(Event::Noted { agent, note, attributes }),
@@ -305,26 +311,26 @@ impl Session {
         self.agents.newest(Key::Id(clip(id)))
     }
 
-    pub fn past(&self, id: &str) -> Option<&Past> {
+    pub fn past(&self, id: &str) -> Option<&PastSubagent> {
         self.past.iter().rev().find(|past| &*past.id == clip(id))
     }
 
-    pub fn past_teammate(&self, name: &str) -> Option<&Past> {
+    pub fn past_teammate(&self, name: &str) -> Option<&PastSubagent> {
         self.past.iter().rev().find(|past| past.teammate.as_deref() == Some(clip(name)))
     }
 
-    pub fn unanswered(&self, id: &str) -> Option<&Unanswered> {
+    pub fn unanswered(&self, id: &str) -> Option<&UnansweredCall> {
         self.unanswered.iter().rev().find(|call| &*call.id == clip(id))
     }
 
     /// Has the rest of a subagent's file ignored.
     pub fn pass_over(&mut self, id: &Name) {
         let (id, kind) = (id.clone(), DEFAULT_AGENT_TYPE.into());
-        self.past.push(Past { id, kind, doubled: true, ..Past::default() }, MAX_PAST_SUBAGENTS);
+        self.past.push(PastSubagent { id, kind, skips_file: true, ..PastSubagent::default() }, MAX_PAST_SUBAGENTS);
     }
 
     /// Sets how an agent ends according to its own lines; `None` while it is at work.
-    pub fn judge(&mut self, node: NodeId, own: Option<Ending>, out: &mut Emitter) {
+    pub fn set_own_ending(&mut self, node: NodeId, own: Option<Ending>, out: &mut Emitter) {
         let Some(agent) = self.agents.get_mut(&node) else { return };
         agent.tentative = false;
         if agent.own != own {
@@ -334,9 +340,9 @@ impl Session {
         }
     }
 
-    /// Sets how a subagent ends according to someone else. The first failure is the most exact, but being
-    /// stopped explains any failure.
-    pub fn tell(&mut self, node: NodeId, told: Ending, out: &mut Emitter) {
+    /// Sets how a subagent ends according to its call's result or a notification. The first failure is kept, since it
+    /// is the most exact, but an interruption replaces it.
+    pub fn set_told_ending(&mut self, node: NodeId, told: Ending, out: &mut Emitter) {
         let Some(agent) = self.agents.get_mut(&node) else { return };
         if matches!(agent.told, None | Some(Ending::Ok)) || told == Ending::Interrupted {
             describe_turn_limit(node, Some(&told), out);
@@ -347,8 +353,8 @@ impl Session {
 
     pub fn notify(&mut self, run: NodeId) {
         if let Some(open) = self.runs.get_mut(&run) {
-            open.wakes_owed += 1;
-            self.unread.push(Unread { run, in_time: false });
+            open.pending_wakeups += 1;
+            self.unread.push(UnreadNotification { run, in_time: false });
             self.unread.dedup();
         }
     }
@@ -363,7 +369,7 @@ impl Session {
 
     pub fn end_subagent(&mut self, node: NodeId, out: &mut Emitter) {
         let Some(spawn) = self.spawn(node).cloned() else { return };
-        self.conclude(node, out);
+        self.apply_fallback(node, out);
         out.emit(Event::Ended { node });
         self.forget(node);
         if spawn.returned || spawn.inferred {
@@ -372,16 +378,16 @@ impl Session {
     }
 
     /// Gives an agent that is about to end with no outcome the one that its circumstances suggest, if any.
-    pub fn conclude(&self, node: NodeId, out: &mut Emitter) -> Option<Ending> {
+    pub fn apply_fallback(&self, node: NodeId, out: &mut Emitter) -> Option<Ending> {
         let agent = self.agents.get(&node).filter(|agent| agent.own.is_none() && agent.told.is_none())?;
         let cut_off = self.runs.get(&agent.run).and_then(|run| run.cut_off.clone());
         // A teammate may work where this input does not reach.
-        let is_unseen = !agent.witnessed && agent.spawn.as_ref().is_some_and(|spawn| spawn.teammate.is_some());
+        let is_unseen = !agent.all_calls_visible && agent.spawn.as_ref().is_some_and(|spawn| spawn.teammate.is_some());
         let ending = match agent.fallback.clone().or(is_unseen.then_some(Ending::Unknown)) {
             Some(Ending::Unknown) if node == agent.run => cut_off.or(Some(Ending::Unknown)),
             fallback => fallback.or(cut_off),
         };
-        // That is left to the tree, which then fails the run too.
+        // `Incomplete` is left for the tree to set, which then marks the run as incomplete too.
         let ending = ending.filter(|ending| *ending != Ending::Incomplete)?;
         out.emit(Event::OutcomeSet { node, ending: Some(ending.clone()) });
         Some(ending)
@@ -399,9 +405,10 @@ impl Session {
                 run.open_subagents = run.open_subagents.saturating_sub(1);
             }
             if let (Some(id), Some(spawn)) = (agent.id, agent.spawn) {
-                let (doubled, lacks_file) = (spawn.feed.is_in_main_file(), !agent.witnessed && !spawn.feed.has_file);
+                let (skips_file, lacks_file) =
+                    (spawn.feed.is_in_main_file(), !agent.all_calls_visible && !spawn.feed.has_file);
                 let (Spawn { label, call_id, teammate, .. }, kind, run) = (spawn, agent.kind, agent.run);
-                let past = Past { id, kind, label, run, doubled, call_id, teammate, lacks_file, succeeded };
+                let past = PastSubagent { id, kind, label, run, skips_file, call_id, teammate, lacks_file, succeeded };
                 self.past.push(past, MAX_PAST_SUBAGENTS);
             }
         }
@@ -416,7 +423,7 @@ impl Session {
     fn note_unanswered(&mut self, call: NodeId) {
         let Some(call) = self.calls.get(&call).filter(|call| !call.inferred) else { return };
         if let (Some(id), Some(agent)) = (call.id.clone(), self.agents.get(&call.agent)) {
-            let call = Unanswered { id, run: agent.run, agent_type: call.agent_type.clone() };
+            let call = UnansweredCall { id, run: agent.run, agent_type: call.agent_type.clone() };
             self.unanswered.push(call, MAX_UNANSWERED_CALLS);
         }
     }
@@ -436,11 +443,11 @@ impl Session {
 
     pub fn end_run(&mut self, run: NodeId, out: &mut Emitter) {
         let agents: Vec<NodeId> = self.agents.find(Key::InRun(run)).map(|(node, _)| node).collect();
-        let concluded: Vec<Ending> = agents.iter().filter_map(|agent| self.conclude(*agent, out)).collect();
+        let concluded: Vec<Ending> = agents.iter().filter_map(|agent| self.apply_fallback(*agent, out)).collect();
         let is_left = self.runs.get(&run).is_some_and(|run| run.cut_off == Some(Ending::Interrupted));
         let has_answered = self.agents.get(&run).is_some_and(|main| main.own == Some(Ending::Ok));
         if is_left && has_answered && concluded.contains(&Ending::Interrupted) {
-            self.judge(run, Some(Ending::Interrupted), out);
+            self.set_own_ending(run, Some(Ending::Interrupted), out);
         }
         out.emit(Event::Ended { node: run });
         self.runs.remove(&run);
@@ -452,7 +459,7 @@ impl Session {
     }
 
     /// The shortest silence that ends a run.
-    pub fn patience(&self, run: NodeId) -> Timeout {
+    pub fn timeout_of(&self, run: NodeId) -> Timeout {
         let (Some(open), Some(main)) = (self.runs.get(&run), self.agents.get(&run)) else { return Timeout::Final };
         // Its notification will begin a turn once the main agent is done with another run's.
         let is_queued = || self.turn.is_some_and(|turn| turn != run && self.is_at_work(turn)) && self.has_unread(run);
@@ -469,20 +476,20 @@ impl Session {
         self.unread.iter().any(|unread| unread.run == run)
     }
 
-    pub fn awaits(&self) -> Option<Timeout> {
-        self.runs.keys().map(|run| self.patience(*run)).min()
+    pub fn poll_timeout(&self) -> Option<Timeout> {
+        self.runs.keys().map(|run| self.timeout_of(*run)).min()
     }
 
-    pub fn fall_silent(&mut self, silence: Timeout, out: &mut Emitter) {
-        let over: Vec<NodeId> = self.runs.keys().copied().filter(|run| self.patience(*run) <= silence).collect();
+    pub fn handle_timeout(&mut self, silence: Timeout, out: &mut Emitter) {
+        let over: Vec<NodeId> = self.runs.keys().copied().filter(|run| self.timeout_of(*run) <= silence).collect();
         for run in over {
             self.end_run(run, out);
         }
     }
 
     /// For when the input says that a run's main agent is done.
-    pub fn end_if_at_rest(&mut self, run: NodeId, out: &mut Emitter) {
-        if self.patience(run) < Timeout::Final && !self.has_unread(run) {
+    pub fn end_if_idle(&mut self, run: NodeId, out: &mut Emitter) {
+        if self.timeout_of(run) < Timeout::Final && !self.has_unread(run) {
             self.end_run(run, out);
         }
     }

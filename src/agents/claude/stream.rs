@@ -40,7 +40,7 @@ pub struct StreamReader {
 
 /// A line with the conversation that it is in.
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a, 'line> {
+pub(super) struct At<'a, 'line> {
     pub line: &'a Line<'line>,
     conversation: &'a str,
 }
@@ -48,15 +48,14 @@ pub(super) struct Place<'a, 'line> {
 impl StreamReader {
     pub fn read(&mut self, line: &Line, conversation: &str, out: &mut Emitter) -> bool {
         let hash = Repeats::hash(line);
-        let used =
-            !hash.is_some_and(|hash| self.repeats.contains(hash)) && self.apply(Place { line, conversation }, out);
+        let used = !hash.is_some_and(|hash| self.repeats.contains(hash)) && self.apply(At { line, conversation }, out);
         if let Some(hash) = hash.filter(|_| used) {
             self.repeats.remember(hash);
         }
         used
     }
 
-    fn apply(&mut self, at: Place, out: &mut Emitter) -> bool {
+    fn apply(&mut self, at: At, out: &mut Emitter) -> bool {
         let line = at.line;
         match (line.kind.text(), line.subtype.text()) {
             ("assistant", _) if line.message().is_some() => {
@@ -102,7 +101,7 @@ impl StreamReader {
     fn expect_wake(&mut self, node: NodeId, line: &Line) {
         let Some(sender) = self.session.agents.get(&node).filter(|agent| agent.spawn.is_some()) else { return };
         if let Some(run) = self.session.runs.get_mut(&sender.run) {
-            run.wakes_owed += line.blocks().filter(|block| block.name.text() == "SendMessage").count();
+            run.pending_wakeups += line.blocks().filter(|block| block.name.text() == "SendMessage").count();
         }
     }
 
@@ -111,22 +110,22 @@ impl StreamReader {
         self.session.agents.get(&agent).is_some_and(|agent| agent.message.as_deref() == id)
     }
 
-    pub fn awaits(&self) -> Option<Timeout> {
+    pub fn next_timeout(&self) -> Option<Timeout> {
         // A turn whose result is due is over only when the input is.
-        if self.unanswered.is_empty() { self.session.awaits() } else { Some(Timeout::Final) }
+        if self.unanswered.is_empty() { self.session.poll_timeout() } else { Some(Timeout::Final) }
     }
 
-    pub fn fall_silent(&mut self, silence: Timeout, out: &mut Emitter) {
+    pub fn time_out(&mut self, silence: Timeout, out: &mut Emitter) {
         if silence == Timeout::Final {
             self.start_all_announced(out);
         }
-        if self.awaits().is_some_and(|awaited| awaited <= silence) {
-            self.session.fall_silent(silence, out);
+        if self.next_timeout().is_some_and(|awaited| awaited <= silence) {
+            self.session.handle_timeout(silence, out);
             self.unanswered.clear();
         }
     }
 
-    fn note(&mut self, at: Place, note: Note, attributes: Attributes, out: &mut Emitter) {
+    fn note(&mut self, at: At, note: Note, attributes: Attributes, out: &mut Emitter) {
         let agent = match at.line.parent_tool_use_id.id() {
             Some(_) => Some(self.speaker(at, out)),
             None => self.session.turn.or(self.session.runs.keys().next_back().copied()),
@@ -134,7 +133,7 @@ impl StreamReader {
         self.session.note(agent, note, attributes, out);
     }
 
-    fn init(&mut self, at: Place, out: &mut Emitter) {
+    fn init(&mut self, at: At, out: &mut Emitter) {
         self.session.provider.read_init(at.line);
         self.version = parse_version(at.line.claude_code_version.text());
         let run = match self.session.turn.filter(|_| self.before_init) {
@@ -154,47 +153,47 @@ impl StreamReader {
     }
 
     /// The run of the turn that is going on. A line outside any turn begins one.
-    pub(super) fn turn(&mut self, at: Place, mid_run: bool, out: &mut Emitter) -> NodeId {
+    pub(super) fn turn(&mut self, at: At, mid_run: bool, out: &mut Emitter) -> NodeId {
         self.session.turn.unwrap_or_else(|| {
             self.before_init = true;
             self.begin_turn(at, mid_run, out)
         })
     }
 
-    fn begin_turn(&mut self, at: Place, mid_run: bool, out: &mut Emitter) -> NodeId {
+    fn begin_turn(&mut self, at: At, mid_run: bool, out: &mut Emitter) -> NodeId {
         let monitored = self.unanswered.back().copied().filter(|run| self.has_monitor(*run));
         let session = &mut self.session;
         // Several notifications may each get a turn, though the first turn's model call came after them all.
         let still_owed =
-            self.unanswered.back().filter(|run| session.runs.get(run).is_some_and(|run| run.wakes_owed > 0));
+            self.unanswered.back().filter(|run| session.runs.get(run).is_some_and(|run| run.pending_wakeups > 0));
         let woken = session.unread.first().map(|unread| unread.run).or(still_owed.copied()).or(monitored);
         let run = woken.unwrap_or_else(|| {
             // Turns do not overlap, so one that is still without its result was killed.
             for killed in std::mem::take(&mut self.unanswered) {
                 session.end_run(killed, out);
             }
-            session.fall_silent(Timeout::Long, out);
+            session.handle_timeout(Timeout::Long, out);
             let seed = at.line.uuid.get().map(|uuid| Name::from(format!("{}\0{uuid}", at.conversation)));
             session.start_run(seed, Time::default(), mid_run, out)
         });
         if let Some(open) = session.runs.get_mut(&run) {
-            open.wakes_owed = open.wakes_owed.saturating_sub(1);
+            open.pending_wakeups = open.pending_wakeups.saturating_sub(1);
         }
         session.turn = Some(run);
         session.main_is_ready();
-        session.judge(run, None, out);
+        session.set_own_ending(run, None, out);
         self.unanswered.push_back(run);
         run
     }
 
-    fn speaker(&mut self, at: Place, out: &mut Emitter) -> NodeId {
+    fn speaker(&mut self, at: At, out: &mut Emitter) -> NodeId {
         match at.line.parent_tool_use_id.id() {
             Some(label) => self.subagent_under(label, at, out),
             None => self.turn(at, true, out),
         }
     }
 
-    fn user(&mut self, at: Place, out: &mut Emitter) -> bool {
+    fn user(&mut self, at: At, out: &mut Emitter) -> bool {
         let line = at.line;
         stream_kinds::check_user_blocks(line, out);
         if line.tool_results().next().is_some() {
@@ -224,7 +223,7 @@ impl StreamReader {
         };
         if wording::is_interruption(&text) {
             out.emit(Event::Active { node: agent });
-            self.session.judge(agent, Some(Ending::Interrupted), out);
+            self.session.set_own_ending(agent, Some(Ending::Interrupted), out);
         } else if self.session.agents.get(&agent).is_some_and(|agent| !agent.prompted && agent.message.is_none()) {
             self.session.prompt(agent, &text, out);
         }
@@ -232,7 +231,7 @@ impl StreamReader {
     }
 
     /// The raw API events repeat the text, so only their times and their final usage are read.
-    fn partial(&mut self, at: Place, event: &StreamEvent, out: &mut Emitter) -> bool {
+    fn partial(&mut self, at: At, event: &StreamEvent, out: &mut Emitter) -> bool {
         if !matches!(event.kind.text(), "message_start" | "message_delta") {
             return false;
         }
@@ -256,7 +255,7 @@ impl StreamReader {
         true
     }
 
-    fn result(&mut self, at: Place, out: &mut Emitter) {
+    fn result(&mut self, at: At, out: &mut Emitter) {
         let line = at.line;
         if self.unanswered.is_empty() {
             self.session.turn = None;
@@ -289,7 +288,7 @@ impl StreamReader {
         if matches!(ending, Ending::Error(..)) {
             // The message that reported an API error had a more exact word.
             match result::reason(line) {
-                reason @ Some("api_error") => self.session.give_reason(run, reason, out),
+                reason @ Some("api_error") => self.session.set_error_reason(run, reason, out),
                 reason => out.describe(run, Attribute::ErrorReason, reason.map(name)),
             }
         }
@@ -302,8 +301,8 @@ impl StreamReader {
         }
         self.start_all_announced(out);
         self.before_init = false;
-        self.session.judge(run, Some(ending), out);
+        self.session.set_own_ending(run, Some(ending), out);
         self.session.end_turn(run, out);
-        self.session.end_if_at_rest(run, out);
+        self.session.end_if_idle(run, out);
     }
 }

@@ -24,7 +24,7 @@ pub fn lists(kinds: &str, kind: &str) -> bool {
 /// For a line that the reader had no use for.
 pub fn unused(line: &Line) -> Step {
     match (line.kind.text(), line.subtype.text()) {
-        // The two that make up most of a stream, and JSON that something else printed.
+        // A shortcut for the two most frequent kinds, and for JSON with no `type`, which another program printed.
         ("stream_event" | "", _) | ("system", "thinking_tokens") => Step::Ignored,
         ("system", subtype) if lists(SYSTEM_LINES, subtype) => Step::Ignored,
         ("system", subtype) => Step::Unknown(name(&format!("system/{subtype}"))),

@@ -6,7 +6,7 @@ use super::calls::{Call, fingerprint};
 use super::index::Key;
 use super::line::text_of;
 use super::session::Agent;
-use super::stream::{Place, StreamReader};
+use super::stream::{At, StreamReader};
 use super::wording;
 use crate::agents::Emitter;
 use crate::model::attribute::{Attribute, Name, name};
@@ -23,13 +23,14 @@ pub struct Announcement {
     caller: NodeId,
     background: bool,
     description: Option<Text>,
-    description_print: u64,
+    #[serde(rename = "description_print")]
+    description_hash: u64,
     prompt: Option<Text>,
     has_prompt: bool,
 }
 
 impl StreamReader {
-    pub(super) fn task_started(&mut self, at: Place, out: &mut Emitter) -> bool {
+    pub(super) fn task_started(&mut self, at: At, out: &mut Emitter) -> bool {
         let line = at.line;
         let call = self.session.unclaimed_call(line.tool_use_id.text());
         let delegates =
@@ -51,7 +52,7 @@ impl StreamReader {
             caller: known_caller.or_else(guessed).unwrap_or_else(|| self.turn(at, false, out)),
             background: line.is_backgrounded.is_set(),
             description: out.policy.text(Kind::Prompts, line.description.text()),
-            description_print: fingerprint(line.description.text()),
+            description_hash: fingerprint(line.description.text()),
             prompt: out.policy.text(Kind::Prompts, &prompt),
             has_prompt: !prompt.is_empty(),
         };
@@ -99,7 +100,7 @@ impl StreamReader {
         }
         out.describe(agent, Attribute::Description, task.description);
         if let Some(spawn) = &mut open.spawn {
-            (spawn.announced, spawn.description) = (true, task.description_print);
+            (spawn.announced, spawn.description) = (true, task.description_hash);
         }
         agent
     }
@@ -126,13 +127,13 @@ impl StreamReader {
     }
 
     /// The subagent that a task line is about.
-    pub(super) fn task(&mut self, at: Place, out: &mut Emitter) -> Option<NodeId> {
+    pub(super) fn task(&mut self, at: At, out: &mut Emitter) -> Option<NodeId> {
         let id = at.line.task_id.id()?;
         self.start_announced_where(|task| task.id.as_deref() == Some(id), out).or_else(|| self.session.subagent(id))
     }
 
     /// The subagent whose lines name the call `label`.
-    pub(super) fn subagent_under(&mut self, label: &str, at: Place, out: &mut Emitter) -> NodeId {
+    pub(super) fn subagent_under(&mut self, label: &str, at: At, out: &mut Emitter) -> NodeId {
         let (line, id) = (at.line, at.line.agent_id.id());
         if let Some(agent) = self.start_announced_where(|task| task.call_id.as_deref() == Some(label), out) {
             return agent;
@@ -180,7 +181,7 @@ impl StreamReader {
         agent
     }
 
-    pub(super) fn task_updated(&mut self, at: Place, out: &mut Emitter) -> bool {
+    pub(super) fn task_updated(&mut self, at: At, out: &mut Emitter) -> bool {
         let Some(patch) = at.line.patch.get() else { return false };
         let Some(agent) = self.task(at, out) else {
             return self.end_background(at.line, patch.status.text(), patch.error.text(), out);
@@ -190,12 +191,12 @@ impl StreamReader {
         }
         if let Some(ending) = task_ending(patch.status.text(), patch.error.text(), out) {
             out.emit(Event::Active { node: agent });
-            self.session.tell(agent, ending, out);
+            self.session.set_told_ending(agent, ending, out);
         }
         true
     }
 
-    pub(super) fn task_notification(&mut self, at: Place, out: &mut Emitter) -> bool {
+    pub(super) fn task_notification(&mut self, at: At, out: &mut Emitter) -> bool {
         let line = at.line;
         let by_call = |reader: &Self| {
             let mut started = reader.session.agents.find(Key::StartedBy(line.tool_use_id.id()?));
@@ -211,7 +212,7 @@ impl StreamReader {
             None => task_ending(line.status.text(), cause, out).unwrap_or(Ending::Ok),
         };
         let Some(agent) = self.session.agents.get_mut(&node) else { return false };
-        let (run, witnessed) = (agent.run, agent.witnessed);
+        let (run, all_calls_visible) = (agent.run, agent.all_calls_visible);
         let Some(spawn) = &mut agent.spawn else { return false };
         spawn.notified = true;
         let (background, returned) = (spawn.background, spawn.returned);
@@ -219,15 +220,15 @@ impl StreamReader {
         let is_report = (spawn.inferred || background)
             && fingerprint(&summary) != spawn.description
             && !summary.starts_with("Agent \"");
-        if is_report && !witnessed && ending == Ending::Ok {
+        if is_report && !all_calls_visible && ending == Ending::Ok {
             self.session.report(node, &summary, out);
         }
         if matches!(ending, Ending::Error(ErrorType::Api | ErrorType::Other, _)) {
             let details = line.failure.get().and_then(|failure| failure.details.get());
-            self.session.give_reason(node, wording::error_reason(details.unwrap_or(&summary)), out);
+            self.session.set_error_reason(node, wording::error_reason(details.unwrap_or(&summary)), out);
         }
         out.emit(Event::Active { node });
-        self.session.tell(node, ending, out);
+        self.session.set_told_ending(node, ending, out);
         if background {
             self.session.notify(run);
         }

@@ -49,11 +49,11 @@ impl TranscriptReader {
             if let Some(step) = self.before_ending(node, context, out) {
                 return Some(step);
             }
-            if self.session.agents.get(&node).is_some_and(|agent| !agent.witnessed) {
+            if self.session.agents.get(&node).is_some_and(|agent| !agent.all_calls_visible) {
                 self.session.report(node, status.result.text(), out);
                 out.emit(Event::Active { node });
             }
-            self.session.tell(node, ending, out);
+            self.session.set_told_ending(node, ending, out);
             self.session.end_subagent(node, out);
         }
         None

@@ -1,4 +1,11 @@
-//! The transcripts under `~/.claude/projects`: whose each line is, and what it means for that agent.
+//! Reads the transcripts under `~/.claude/projects`: finds the agent that each line belongs to, and applies the line.
+//!
+//! A *turn* is the main agent's work from a prompt or a notification to its answer. A run has further turns when its
+//! background work wakes the main agent. `session.turn` is the run whose turn is going on.
+//!
+//! [`TranscriptReader`] has more methods in the files beside this one: `prompts` begins runs, `results` takes tool
+//! results, `link` ties subagents' files to their calls, `notifications` and `launches` follow background work,
+//! `process` follows the CLI's exits, and `inline`, `team` and `clear` each cover one feature.
 
 use std::path::Path;
 use std::time::Duration;
@@ -18,15 +25,15 @@ use super::prompts::Prompt;
 use super::session::Session;
 use super::unlinked::Unlinked;
 use super::{layout, notes, stream_kinds, transcript_kinds, wording};
-use crate::agents::{Context, Emitter, Extent, Marks, Placement, Reader, Step, Timeout};
+use crate::agents::reader::LOG_IDLE_TIMEOUT;
+use crate::agents::{Context, Emitter, Extent, LONG_SILENCE, Marks, Placement, Reader, Step, Timeout};
 use crate::model::attribute::Name;
 use crate::model::event::{Ending, ErrorType, Event, NodeId, Note};
 use crate::model::table::{Table, Tables};
 use crate::model::time::Time;
 
-/// A gap in the lines' times that is as long as [`Timeout::Long`], and ends what that ends.
-pub const LONG_SILENCE: Duration = Duration::from_secs(600);
-/// In version 1, an answer that is this much later than its prompt has the time of a resume, as do the lines near it.
+/// Claude Code 1.x can put the time of a resume on earlier lines. An answer this long after its prompt is such a line,
+/// and so are those within [`RESTAMP_SPREAD`] of it.
 const RESTAMP_GAP: Duration = Duration::from_secs(3600);
 const RESTAMP_SPREAD: Duration = Duration::from_secs(5);
 const MAX_ABSORBED: usize = 8;
@@ -37,33 +44,35 @@ const MAX_WHOLE_REPLIES: usize = 16;
 pub struct TranscriptReader {
     pub(super) session: Session,
     /// The latest time of a message in the main file.
-    pub(super) horizon: Time,
-    /// A command that may be about to start a run.
+    #[serde(rename = "horizon")]
+    pub(super) latest_message: Time,
+    /// A slash or shell command. It starts a run only if the model replies to it.
     pub(super) command: Option<Prompt>,
-    /// The model is told that this command is not for it.
+    /// The CLI has told the model not to reply to `command`.
     pub(super) has_caveat: bool,
     pub(super) subtask: Subtask,
     /// The next prompt is a scheduled one.
     pub(super) is_schedule_due: bool,
-    /// The run's prompt so far is only an editor's context.
+    /// The run's prompt so far is only context from an editor, so its summary waits for the person's own words.
     pub(super) lacks_title: bool,
     pub(super) process: Process,
     pub(super) clear: Clear,
     /// By task id.
     pub(super) tasks: Table<Name, Task>,
     pub(super) copies: Copies,
-    /// The main file's last message was a copy.
+    /// The main file's last message repeated an earlier one; see [`Copies`].
     is_copying: bool,
-    /// The time that a resume put on earlier lines, and the last true time before those.
+    /// While lines have the time of a resume ([`RESTAMP_GAP`]): that time, and the last true time before it.
     restamped: Option<(Time, Time)>,
-    /// Prompts that were typed during a turn, and have had one of their two lines.
+    /// Hashes of the prompts typed during a turn of which one line has been seen; see [`Self::mid_turn_prompt`].
     absorbed: Vec<u64>,
     /// The subagents that are open only for progress lines that came late.
     pub(super) late_subagents: Vec<NodeId>,
-    /// The agents whose last line had a stop reason. Silence shows that their replies are whole.
+    /// The agents whose last line had a stop reason. Each line of a reply has one, so only silence or a line of another
+    /// kind shows that the reply is complete.
     whole_replies: Vec<NodeId>,
     attendance: Attendance,
-    /// A restart offers these files' lines again.
+    /// Not saved: these files' positions have not moved, so their lines are offered again after a restart.
     #[serde(skip)]
     pub(super) unlinked: Unlinked,
 }
@@ -71,8 +80,7 @@ pub struct TranscriptReader {
 impl Reader for TranscriptReader {
     const FORMAT: &str = "claude-transcript";
     const EXTENT: Extent = Extent::Folder;
-    /// A person may be away from a question that a transcript is waiting on.
-    const IDLE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+    const IDLE_TIMEOUT: Duration = LOG_IDLE_TIMEOUT;
     const VERSION: u32 = 2;
 
     type Line<'a> = Line<'a>;
@@ -102,7 +110,7 @@ impl Reader for TranscriptReader {
         }
         let inline = || line.agent_id.get().or(line.uuid.get()).filter(|_| line.is_sidechain.is_set());
         let owner = context.child.map(|id| &**id).or_else(inline);
-        let step = self.once(owner, line, context, |reader| reader.apply(line, context, out));
+        let step = self.unless_copy(owner, line, context, |reader| reader.apply(line, context, out));
         if matches!(step, Step::Used | Step::Ignored) && line.kind.text() == "user" {
             stream_kinds::check_user_blocks(line, out);
         }
@@ -129,24 +137,25 @@ impl Reader for TranscriptReader {
     }
 
     fn poll_timeout(&self) -> Option<Timeout> {
-        let has_loose_ends = !self.late_subagents.is_empty()
+        let has_brief_wait = !self.late_subagents.is_empty()
             || self.interrupted_with_calls().is_some()
             || self.whole_replies.iter().any(|agent| self.session.agents.contains_key(agent));
-        if has_loose_ends { Some(Timeout::Brief) } else { self.session.awaits() }
+        if has_brief_wait { Some(Timeout::Brief) } else { self.session.poll_timeout() }
     }
 
     fn handle_timeout(&mut self, timeout: Timeout, _: &Context, out: &mut Emitter) {
-        self.fall_silent(timeout, out);
+        self.time_out(timeout, out);
     }
 }
 
 impl TranscriptReader {
     pub(super) fn time_of(&self, line: &Line) -> Time {
-        line.time().unwrap_or(self.horizon)
+        line.time().unwrap_or(self.latest_message)
     }
 
-    /// Applies a line of `owner`, a subagent, or else of the main agent, unless it is a copy.
-    pub(super) fn once(
+    /// Calls `apply` unless the line repeats an earlier one. `owner` is the subagent's id, or `None` for the main
+    /// agent.
+    pub(super) fn unless_copy(
         &mut self,
         owner: Option<&str>,
         line: &Line,
@@ -158,11 +167,12 @@ impl TranscriptReader {
         if is_main_message {
             self.is_copying = is_copy;
         }
-        // The other lines of a copied stretch cannot all be recognised.
+        // Not every kind of line can be recognised as a copy, so an old line that follows a copied message counts as
+        // one.
         let is_among_copies = owner.is_none()
             && self.is_copying
             && line.kind.text() != "progress"
-            && line.time().is_some_and(|time| time < self.horizon);
+            && line.time().is_some_and(|time| time < self.latest_message);
         if is_copy || is_among_copies {
             return Step::Ignored;
         }
@@ -184,27 +194,28 @@ impl TranscriptReader {
             let inline = self.inline_subagent(line, out);
             return inline.map_or(Step::Ignored, |agent| self.inline_line(agent, line, context, out));
         }
-        if let Some(step) = self.pass_time(line, context, out) {
+        if let Some(step) = self.handle_time_gap(line, context, out) {
             return step;
         }
         let step = self.main_line(line, context, out);
         self.attendance.note(line, &mut self.session, out);
         if step == Step::Used && line.message().is_some() {
-            self.horizon = self.horizon.max(line.time().unwrap_or_default());
+            self.latest_message = self.latest_message.max(line.time().unwrap_or_default());
             self.process.read(line);
         }
         step
     }
 
-    /// Keeps the time that a person was away out of the runs, also where the files are read long after.
-    fn pass_time(&mut self, line: &Line, context: &Context, out: &mut Emitter) -> Option<Step> {
+    /// Treats a long gap before this line as the timeout that a live reader would have had, so that a run does not
+    /// include the time that a person was away. Gives a step if the line must be offered again.
+    fn handle_time_gap(&mut self, line: &Line, context: &Context, out: &mut Emitter) -> Option<Step> {
         let time = line.time()?;
         let (silence, is_reply) = (time.since(self.copies.latest), line.kind.text() == "assistant");
         if silence > LONG_SILENCE && self.poll_timeout().is_some_and(|timeout| timeout <= Timeout::Long) {
-            if let Some(step) = self.catch_up(time, context, out) {
+            if let Some(step) = self.link_files_before(time, context, out) {
                 return Some(step);
             }
-            self.fall_silent(Timeout::Long, out);
+            self.time_out(Timeout::Long, out);
         }
         if silence > LONG_SILENCE {
             self.command.take_if(|command| command.has_output);
@@ -219,14 +230,14 @@ impl TranscriptReader {
         None
     }
 
-    fn fall_silent(&mut self, silence: Timeout, out: &mut Emitter) {
+    fn time_out(&mut self, silence: Timeout, out: &mut Emitter) {
         out.events.extend(self.whole_replies.drain(..).map(|agent| Event::ReplyWritten { agent }));
         self.end_late_subagents(out);
         self.end_interrupted_calls(out);
         if silence == Timeout::Final {
-            self.doubt_last_turn();
+            self.mark_last_turn_unknown();
         }
-        self.session.fall_silent(silence, out);
+        self.session.handle_timeout(silence, out);
     }
 
     pub(super) fn end_late_subagents(&mut self, out: &mut Emitter) {
@@ -253,7 +264,7 @@ impl TranscriptReader {
         match (line.kind.text(), line.subtype.text()) {
             ("assistant", _) if line.is_made_up() && !line.is_api_error() || line.message().is_none() => {
                 if line.text() == "No response requested." {
-                    self.restart(out);
+                    self.mark_process_restarted(out);
                 }
                 return Step::Ignored;
             }
@@ -310,7 +321,7 @@ impl TranscriptReader {
         }
         self.reply(run, line, out);
         if !is_forwarded(line, context) {
-            self.stay(run);
+            self.mark_process_alive(run);
         }
         self.process.read(line);
         let is_at_work = self.session.is_at_work(run);
@@ -330,7 +341,8 @@ impl TranscriptReader {
         }
     }
 
-    /// Every line of a reply has its stop reason, and only lines of these four kinds stand between them.
+    /// A reply is written as several lines, and only lines of these four kinds stand between them. Any other kind shows
+    /// that the reply is complete.
     fn note_reply_written(&mut self, agent: Option<NodeId>, line: &Line, out: &mut Emitter) {
         if !matches!(line.kind.text(), "assistant" | "user" | "attachment" | "system") {
             out.events.extend(agent.map(|agent| Event::ReplyWritten { agent }));
@@ -340,7 +352,7 @@ impl TranscriptReader {
 
     fn note_hook(&mut self, event: &str, name: &str, out: &mut Emitter) {
         if name == "SessionStart:resume" {
-            self.restart(out);
+            self.mark_process_restarted(out);
         } else if event == "Stop" && !std::mem::replace(&mut self.process.has_stop_hooks, true) {
             let run = self.session.turn.and_then(|run| self.session.runs.get_mut(&run));
             run.into_iter().for_each(|run| run.awaits_turn_end = !run.is_turn_over);
@@ -376,15 +388,16 @@ impl TranscriptReader {
                 }
             }
             ("remove", false, Some(run)) if line.reason.text() == "absorbed_mid_turn" && !text.is_empty() => {
-                self.absorb(run, &text, false, out);
+                self.mid_turn_prompt(run, &text, false, out);
             }
             _ => return Step::Ignored,
         }
         Step::Used
     }
 
-    /// A prompt that was typed during a turn has a line for leaving the queue, an attachment, or both.
-    fn absorb(&mut self, agent: NodeId, text: &str, is_attachment: bool, out: &mut Emitter) {
+    /// A prompt that was typed during a turn is written as a `queue-operation` line, an attachment, or both. Only the
+    /// first of the two counts.
+    fn mid_turn_prompt(&mut self, agent: NodeId, text: &str, is_attachment: bool, out: &mut Emitter) {
         let hash = |is_attachment: bool| fingerprint(text) ^ u64::from(is_attachment);
         if let Some(other) = self.absorbed.iter().position(|known| *known == hash(!is_attachment)) {
             self.absorbed.remove(other);
@@ -435,7 +448,7 @@ impl TranscriptReader {
                     return self.notifications(&text, context, out).unwrap_or(Step::Used);
                 }
                 let Some(agent) = agent else { return Step::Ignored };
-                self.absorb(agent, &text, true, out);
+                self.mid_turn_prompt(agent, &text, true, out);
             }
             ("structured_output", Some(agent)) => {
                 self.session.report(agent, attachment.data.map_or("", |data| data.get()), out);
@@ -443,7 +456,7 @@ impl TranscriptReader {
             ("budget_usd", _) => self.process.budget = attachment.total.0,
             ("max_turns_reached", Some(agent)) => {
                 out.emit(Event::Active { node: agent });
-                self.session.judge(agent, Some(Ending::Error(ErrorType::MaxTurns, None)), out);
+                self.session.set_own_ending(agent, Some(Ending::Error(ErrorType::MaxTurns, None)), out);
             }
             (kind, _) if kind.starts_with("hook_") => {
                 self.session.note(agent, Note::Hook, notes::transcript_hook(attachment, out.policy), out)
@@ -459,16 +472,16 @@ impl TranscriptReader {
                 self.reply(node, line, out);
                 Step::Used
             }
-            // A fork's prompt stands beside made-up results for its parent's calls.
+            // A forked subagent's prompt shares its line with placeholder results for its parent's calls.
             "user" if line.tool_results().next().is_some() && !wording::is_fork_directive(&line.text()) => {
                 self.results(node, line, context, out)
             }
             "user" => self.subagent_text(node, line, context, out),
             _ => return self.shared_line(Some(node), line, context, out),
         };
-        // Progress lines leave out the messages that have no tool call.
+        // Progress lines leave out the messages that have no tool call, so only other sources show all model calls.
         if self.session.spawn(node).is_some_and(|spawn| !spawn.feed.from_progress) {
-            self.session.witness(node, out);
+            self.session.mark_calls_visible(node, out);
         }
         step
     }
@@ -483,7 +496,7 @@ impl TranscriptReader {
         } else if wording::is_notification(&text) {
             return self.notifications(&text, context, out).unwrap_or(Step::Used);
         } else if is_note && wording::is_continuation(&text) && agent.own == Some(Ending::Ok) {
-            self.session.judge(node, None, out);
+            self.session.set_own_ending(node, None, out);
         } else if line.is_compact_summary.is_set()
             || wording::is_relayed_prompt(&text)
             || !is_first && (is_note || wording::is_local_output(&text) || wording::is_command(&text))
@@ -494,15 +507,16 @@ impl TranscriptReader {
                 return Step::Defer;
             }
             self.session.prompt(node, &wording::task(&text), out);
-            self.session.judge(node, None, out);
+            self.session.set_own_ending(node, None, out);
             self.session.agents.get_mut(&node).into_iter().for_each(|agent| agent.prompted_at = time);
         }
         Step::Used
     }
 
-    /// A further prompt steers the open subagent, unless lines that are still to be read end or resume that.
+    /// Whether a further prompt in a subagent's file may begin a new invocation of it, rather than add to the open one.
+    /// Only lines of the main file that are still unread can tell.
     fn may_be_next_invocation(&self, time: Time, context: &Context) -> bool {
         let is_sending = || self.session.calls.newest(Key::Waiting("SendMessage")).is_some();
-        !context.is_overdue() && (time > context.until.unwrap_or(self.horizon) || is_sending())
+        !context.is_overdue() && (time > context.until.unwrap_or(self.latest_message) || is_sending())
     }
 }

@@ -16,7 +16,7 @@ use crate::model::content::Kind;
 use crate::model::event::{Ending, Event, NodeId, Voice};
 use crate::model::time::Time;
 
-/// As the agents' meta files have it.
+/// The type that these agents' meta files state, so that streams and transcripts agree.
 const DEFAULT_AGENT_TYPE: &str = "workflow-subagent";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

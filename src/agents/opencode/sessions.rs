@@ -14,8 +14,8 @@ use crate::model::event::{Ending, Event, NodeId};
 use crate::model::table::{Table, Tables};
 use crate::model::time::Time;
 
-/// The same as [`Timeout::Brief`], so that a file gives the runs that it gave while it was followed.
-const PAUSE: Duration = Duration::from_secs(5);
+/// How long no reply has to follow for a turn to end.
+const PAUSE: Duration = crate::agents::BRIEF_SILENCE;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -13,13 +13,13 @@ use serde::{Deserialize, Serialize};
 use calls::{Call, Message};
 pub use calls::{Request, Task};
 
-use super::{Emitter, Timeout};
+use super::{BRIEF_SILENCE, Emitter, LONG_SILENCE, Timeout};
 use crate::model::attribute::{Name, name};
 use crate::model::event::{Ending, Event, NodeId};
 use crate::model::table::{Queue, Table, Tables};
 use crate::model::time::Time;
 
-/// How many runs can be open at once, each kept so by a background subagent.
+/// How many runs can be open at once. An earlier run stays open only for its background subagents.
 const MAX_OPEN_RUNS: usize = 16;
 const MAX_REMEMBERED: usize = 128;
 const UNKNOWN_TYPE: &str = "subagent";
@@ -250,8 +250,8 @@ impl<S: Default> Runs<S> {
     pub fn pass_time(&mut self, time: Option<Time>, out: &mut Emitter) {
         let gap = time.zip(self.latest).map_or(Duration::ZERO, |(time, latest)| time.since(latest));
         self.note_time(time);
-        if gap >= Duration::from_secs(5) {
-            self.handle_timeout(if gap >= Duration::from_secs(600) { Timeout::Long } else { Timeout::Brief }, out);
+        if gap >= BRIEF_SILENCE {
+            self.handle_timeout(if gap >= LONG_SILENCE { Timeout::Long } else { Timeout::Brief }, out);
         }
     }
 

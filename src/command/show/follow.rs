@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
-
 use super::live_view::LiveView;
 use super::screen::Screen;
 use crate::agents::how_to_produce;
 use crate::command::oneshot::open_pipe;
 use crate::command::runs::{NO_RUN, no_such_run};
+use crate::command::signals::set_at_first_signal;
 use crate::config::{Input, ShowArgs, UsageError};
 use crate::log::counted;
 use crate::model::time::Time;
@@ -36,12 +35,9 @@ pub fn run(arguments: &ShowArgs, input: Input, screen: Screen) -> anyhow::Result
         options.since = Time::now() - LOOK_BACK;
     }
     let mut runner = Runner::new(roots, options, Store::temporary()?)?;
-    // The first signal asks for a last drawing. A second is final.
+    // The first signal asks for a last drawing.
     let stop = Arc::<AtomicBool>::default();
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, stop.clone())?;
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
+    set_at_first_signal(&stop)?;
     match pipe {
         Some(path) => follow_pipe(path, &mut runner, &mut view, stop),
         None => follow_files(&mut runner, &mut view, &stop),

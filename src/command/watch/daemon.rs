@@ -63,11 +63,11 @@ impl Daemon {
 
     pub fn run_until(&mut self, runner: &mut Runner, stopping: &AtomicBool) -> anyhow::Result<()> {
         self.save(runner)?;
-        self.tidy(runner);
+        self.prune_and_compact(runner);
         runner.run(self.next(), |runner, _| {
             self.after_round(runner)?;
             self.queue.send_open_spans(|| runner.engine.take_running_spans());
-            self.tidy(runner);
+            self.prune_and_compact(runner);
             Ok(if stopping.load(Ordering::Relaxed) || self.output_is_closed() { Next::Stop } else { self.next() })
         })
     }
@@ -97,7 +97,7 @@ impl Daemon {
 
     fn collect(&mut self, finished: FinishedSpans, now: Time) {
         for root in finished.started {
-            tracing::info!("run started: {}", self.queue.batcher.place(root.trace, root.span));
+            tracing::info!("run started: {}", self.queue.batcher.locate(root.trace, root.span));
         }
         for span in finished.history {
             self.queue.batcher.add(span, false);
@@ -108,7 +108,7 @@ impl Daemon {
             }
             let what =
                 if matches!(stuck.kind, StuckKind::Stalled { .. }) { "run has stalled" } else { "agent is looping" };
-            tracing::info!("{what}: {}", self.place(&stuck.agent));
+            tracing::info!("{what}: {}", self.locate(&stuck.agent));
             self.queue.batcher.add_stuck(stuck);
         }
         for span in finished.spans {
@@ -116,7 +116,7 @@ impl Daemon {
                 metrics.count(&span, now);
             }
             if span.is_root() || AlertKind::of(&span).is_some() {
-                let place = self.place(&span);
+                let place = self.locate(&span);
                 let (what, why) = (
                     if span.is_root() { "run" } else { "subagent" },
                     span.ending.error_type().map(|kind| format!(" ({kind})")),
@@ -132,8 +132,8 @@ impl Daemon {
     }
 
     /// Where to find a span.
-    fn place(&self, span: &Span) -> String {
-        self.queue.batcher.place(span.trace, span.id)
+    fn locate(&self, span: &Span) -> String {
+        self.queue.batcher.locate(span.trace, span.id)
     }
 
     fn save(&mut self, runner: &mut Runner) -> anyhow::Result<()> {
@@ -200,8 +200,8 @@ impl Daemon {
         metrics.update(&readings, now);
     }
 
-    /// Housekeeping that fails is only done later.
-    fn tidy(&mut self, runner: &Runner) {
+    /// A failure here is harmless: the work is tried again later.
+    fn prune_and_compact(&mut self, runner: &Runner) {
         if self.next_prune <= Instant::now() || runner.store.needs_pruning() {
             self.next_prune = Instant::now() + PRUNE_INTERVAL;
             _ = runner.store.prune(Time::now());
@@ -229,7 +229,7 @@ impl Daemon {
             let has_more = flow == Flow::Busy || was_paused && (closing || runner.has_unread());
             Ok(if has_more && within(0.75) { self.next() } else { Next::Stop })
         })?;
-        self.queue.runtime.hurry(false);
+        self.queue.runtime.begin_shutdown(false);
         runner.run(Next::Pause(Duration::ZERO), |runner, _| {
             runner.expect_commit();
             self.after_round(runner)?;

@@ -3,7 +3,7 @@
 use super::Alert;
 
 const MAX_PART_CHARS: usize = 300;
-/// Of a project, task or label in a list.
+/// The limit on a project, task or label in a list.
 const MAX_NAME_CHARS: usize = 60;
 /// Enough of a trace id for `tailspan show --run`.
 const SHORT_ID_CHARS: usize = 8;

@@ -54,13 +54,13 @@ impl FileSource<'_> {
         let Some(batch) = unpack(&mut unpacker, offset, amount, decoder)? else {
             return self.end_compressed(id, handle, &file, unpacker.error()).map(|()| None);
         };
-        if self.skip_if_unwanted(id, &batch) || self.place_late(id, &file, &batch) {
+        if self.skip_if_unwanted(id, &batch) || self.place_if_unplaced(id, &file, &batch) {
             return Ok(None);
         }
         self.unpackers.drain(..self.unpackers.len().saturating_sub(MAX_UNPACKERS - 1));
         self.unpackers.push((id, unpacker));
         let ends = batch.frames().iter().map(|frame| (frame.end, InnerPosition::Text(offset + frame.end as u64)));
-        self.inner_ends.insert(id, (Position::at(handle, (file.size / 2).min(1024))?, ends.collect()));
+        self.inner_positions.insert(id, (Position::at(handle, (file.size / 2).min(1024))?, ends.collect()));
         let history_until = if file.history_until > 0 { usize::MAX } else { 0 };
         Ok(Some(Cursor::new(batch, 0, file.decoder.clone(), Origin { history_until, ..self.origin(file, 0) })))
     }
@@ -74,7 +74,7 @@ impl FileSource<'_> {
         error: Option<io::Error>,
     ) -> io::Result<()> {
         if error.is_some() && !self.input_is_whole && !self.is_quiet(file) {
-            self.come_back(id, self.now + NEWLINE_WAIT);
+            self.revisit_at(id, self.now + NEWLINE_WAIT);
             return Ok(());
         }
         if let Some(tracked) = self.files.get_mut(id) {

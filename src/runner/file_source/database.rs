@@ -69,7 +69,7 @@ impl FileSource<'_> {
             return Ok(None);
         }
         let ends = rows.ends.into_iter().map(|(end, row)| (end, InnerPosition::Row(row)));
-        self.inner_ends.insert(id, (Position::at(handle, database::MAGIC.len() as u64)?, ends.collect()));
+        self.inner_positions.insert(id, (Position::at(handle, database::MAGIC.len() as u64)?, ends.collect()));
         // All conversations share the file, so only a record's own time tells whether it is history.
         let made = handle.metadata().and_then(|metadata| metadata.created()).map(Time::from);
         let first_start = self.first_start.filter(|start| !made.is_ok_and(|made| made > *start));
@@ -85,7 +85,7 @@ impl FileSource<'_> {
     }
 
     fn retry(&mut self, id: FileId, at: Time) -> Option<Cursor> {
-        self.come_back(id, at);
+        self.revisit_at(id, at);
         None
     }
 }
