@@ -31,7 +31,7 @@ Agents: Claude Code, Codex, Copilot CLI, Gemini CLI, OpenCode, Qwen Code and Axo
 Examples:
   tailspan show                 see your agents' runs of the last day
   tailspan stats --since 30d    see what they cost
-  tailspan watch --agent all    send them to Jaeger, or any OTLP receiver on localhost:4318, as they happen
+  tailspan watch --agent all    send them to Jaeger on localhost as they happen
   tailspan exec -- claude -p …  trace one command
 
 `tailspan COMMAND -h` shows a command's main options, and --help all of them.

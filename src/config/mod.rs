@@ -146,6 +146,9 @@ impl Selection {
         let found = environment.installed_agents().filter(|(name, _)| is_wanted(name)).map(|(_, folder)| folder);
         let found: Vec<PathBuf> = found.filter(|_| paths.is_empty() && self.input.is_empty()).collect();
         if found.is_empty() {
+            if paths.is_empty() && self.input.is_empty() && environment.installed_agents().next().is_none() {
+                tracing::info!("looked in the default folder of every agent, and none of them exists");
+            }
             return self.input(paths, &[], common, environment);
         }
         Self { since: self.since.or(Some(When::Ago(DEFAULT_SINCE))), ..self.clone() }.input(

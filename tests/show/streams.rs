@@ -95,6 +95,7 @@ fn bad_input_exits_with_1_and_says_why() {
         (&["-"], "no agent events in standard input"),
         (&["-", "--follow"], "no agent events in standard input"),
         (&[], ".claude/projects does not exist"),
+        (&[], "looked in the default folder of every agent"),
     ] {
         let outcome = run(command(&scratch, 100).args(flags)).expect_code(1);
         assert_has(&outcome.stderr, &[message]);
