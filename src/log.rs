@@ -57,7 +57,7 @@ pub fn init(Options { format, levels: Levels(levels), timed }: Options) {
         LogFormat::Json => {
             let time: fn(&mut Writer) -> fmt::Result = |line| write!(line, "{:.3}", Time::now().timestamp());
             let layer = layer.json().flatten_event(true).with_current_span(false).with_span_list(false);
-            layer.with_target(false).with_timer(time).boxed()
+            layer.with_target(false).with_timer(time).with_writer(|| JsonWriter).boxed()
         }
         LogFormat::Text => {
             let fields = debug_fn(|line, field, value| match (field.name(), printable(&format!("{value:?}"))) {
@@ -68,6 +68,19 @@ pub fn init(Options { format, levels: Levels(levels), timed }: Options) {
         }
     };
     _ = tracing::subscriber::set_global_default(layer.and_then(filter).with_subscriber(Registry::default()));
+}
+
+/// Standard error, for JSON lines. The layer writes each line in one piece, so no character is split.
+struct JsonWriter;
+
+impl io::Write for JsonWriter {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        io::stderr().write_all(printable_json(&String::from_utf8_lossy(line)).as_bytes()).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
+    }
 }
 
 struct TextLine {
@@ -97,6 +110,18 @@ impl<Fields: for<'a> FormatFields<'a> + 'static> FormatEvent<Registry, Fields> f
 pub fn printable(text: &str) -> String {
     let is_hidden = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().flat_map(|c| if is_hidden(c) { c.escape_default().collect() } else { vec![c] }).collect()
+}
+
+/// The same for JSON, which allows DEL and the C1 controls unescaped although a terminal would obey them.
+pub fn printable_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(c)),
+            _ => escaped.push(c),
+        }
+    }
+    escaped
 }
 
 /// `1 run`, `2 runs`.

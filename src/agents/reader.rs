@@ -12,8 +12,8 @@ use crate::model::content::Policy;
 use crate::model::table::Tables;
 use crate::model::time::Time;
 
-/// The lengths of [`Timeout::Brief`] and [`Timeout::Long`]. Readers apply them to gaps between lines' times too, so that
-/// a finished file gives the same runs as a followed one.
+/// The lengths of [`Timeout::Brief`] and [`Timeout::Long`]. Readers apply them to gaps between lines' times too, so
+/// that a finished file gives the same runs as a followed one.
 pub const BRIEF_SILENCE: Duration = Duration::from_secs(5);
 pub const LONG_SILENCE: Duration = Duration::from_secs(600);
 pub const STREAM_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);

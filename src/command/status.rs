@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::config::{Environment, StatusArgs};
 use crate::export::{DeadLetterFile, ExporterKind, Signal};
-use crate::log::{counted, printable, shell_word};
+use crate::log::{counted, printable, printable_json, shell_word};
 use crate::model::attribute::Attribute;
 use crate::model::span::TOOL_NAME;
 use crate::model::time::Time;
@@ -103,7 +103,7 @@ pub fn run(arguments: &StatusArgs, environment: &Environment) -> anyhow::Result<
         ),
     }
     let text = if arguments.json {
-        serde_json::to_string_pretty(&status)?
+        printable_json(&serde_json::to_string_pretty(&status)?)
     } else {
         status.lines(&set_aside, DeadLetterFile::undelivered_folder(&folder)).join("\n")
     };

@@ -227,3 +227,12 @@ fn logs_can_be_json() {
     let level = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["level"].take();
     assert_eq!(log.lines().map(level).collect::<Vec<_>>(), ["WARN", "INFO", "INFO"]);
 }
+
+#[test]
+fn a_json_log_escapes_the_controls_that_json_allows() {
+    let scratch = Scratch::new();
+    let flags = ["export", "--log-format", "json", "--output", "-", "a\u{9b}2J\u{7f}"];
+    let log = run(&mut scratch.tailspan(flags)).expect_code(1).stderr;
+    assert!(log.contains(r"a\u009b2J\u007f does not exist"), "{log}");
+    assert!(log.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
+}

@@ -14,6 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::tcgetwinsize;
 
 use crate::config::Environment;
+use crate::log::printable_json;
 use crate::render::{Detail, Line, View};
 
 const DEFAULT_WIDTH: usize = 100;
@@ -94,12 +95,7 @@ impl Screen {
     pub fn print_json(&self, items: &[serde_json::Value]) -> io::Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         for (index, item) in items.iter().enumerate() {
-            // JSON allows the C1 controls unescaped, and a terminal would obey them.
-            let escape = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
-            let mut text = item.to_string();
-            if text.contains(char::is_control) {
-                text = text.chars().map(escape).collect();
-            }
+            let text = printable_json(&item.to_string());
             write!(out, "{}\n  {text}", if index == 0 { "[" } else { "," })?;
         }
         writeln!(out, "{}]", if items.is_empty() { "[" } else { "\n" })?;
