@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use crate::forest::{Forest, assert_has};
 use crate::recording::{self, text_of};
+use crate::rig::{Rig, assert_same_spans};
+use crate::support::export;
 
 fn line(kind: &str, part: Value) -> Value {
     json!({"type": kind, "sessionId": "s", "message": {"parts": [part]}})
@@ -19,6 +21,22 @@ fn naming_a_main_file_finds_its_subagents() {
     let logs = recording::folder("qwen", "continued").join("transcripts");
     let main = logs.join("projects/-tmp-demo-qwen/chats/d082f0d9-1269-4cc9-b40d-7181af096d35.jsonl");
     assert_eq!(Forest::of(&main, &[]).0, Forest::of(&logs, &[]).0);
+}
+
+#[test]
+fn a_subagents_api_error_waits_for_the_calls_of_its_last_reply() {
+    let (rig, nested) = (Rig::new(), recording::folder("qwen", "nested"));
+    let logs = recording::copy_logs(&nested, &rig.scratch, "logs", |text| text);
+    let is_failing = |file: &walkdir::DirEntry| file.file_name().to_string_lossy().ends_with("UnLe55WF3ret.jsonl");
+    let file = walkdir::WalkDir::new(&logs).into_iter().flatten().find(is_failing).unwrap().into_path();
+    let whole = std::fs::read_to_string(&file).unwrap();
+    let (prompt_and_text, rest) = whole.split_at(whole.split_inclusive('\n').take(2).map(str::len).sum());
+    std::fs::write(&file, prompt_and_text).unwrap();
+    let daemon = rig.watch(&["logs", "--close-on-exit"]);
+    rig.wait_for_spans(1);
+    rig.scratch.append(file.to_str().unwrap(), rest);
+    daemon.stop();
+    assert_same_spans(rig.receiver.spans(), export(&logs, &[]));
 }
 
 #[test]

@@ -296,8 +296,15 @@ impl LogReader {
             Some(id) => {
                 let agent = self.runs.subagent(&id);
                 let is_unseen = agent.is_none() && !self.runs.has_ended(&id);
-                let await_start = || context.after(&id).or((!context.is_overdue()).then_some(Step::Wait));
-                if let Some(step) = if is_unseen { await_start() } else { self.await_lines(&id, false, context) } {
+                // A reply's calls follow its text on lines of their own, so what looks like an answer may be none.
+                let seems_done =
+                    agent.is_some_and(|agent| !self.runs.is_working(agent) && !self.is(agent, |it| it.has_failed));
+                let step = if is_unseen || seems_done {
+                    context.after(&id).or((!context.is_overdue()).then_some(Step::Wait))
+                } else {
+                    self.await_lines(&id, false, context)
+                };
+                if let Some(step) = step {
                     return step;
                 }
                 agent
