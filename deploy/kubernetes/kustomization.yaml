@@ -10,7 +10,7 @@ images:
   # Built from deploy/Dockerfile, and pushed to a registry of yours.
   - name: tailspan
     newName: registry.example.com/tailspan
-    newTag: 0.1.0
+    newTag: 0.2.0
   # Yours, with Claude Code in it.
   - name: agent
     newName: registry.example.com/agent

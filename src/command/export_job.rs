@@ -203,7 +203,8 @@ fn report_failure(Receipt { exporter, offered, kept, lost }: &Receipt, dead_lett
     if *kept > 0 {
         let flags = if signal == Signal::Alerts { " --alert-webhook URL" } else { "" };
         let path = shell_word(&dead_letters.path(signal));
-        tracing::warn!("kept {}; to send them, run: tailspan export {path}{flags}", counted(*kept, noun));
+        let them = if *kept == 1 { "it" } else { "them" };
+        tracing::warn!("kept {}; to send {them}, run: tailspan export {path}{flags}", counted(*kept, noun));
     }
     false
 }

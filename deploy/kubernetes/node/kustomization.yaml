@@ -12,7 +12,7 @@ images:
   # Built from deploy/Dockerfile, and pushed to a registry of yours.
   - name: tailspan
     newName: registry.example.com/tailspan
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 configMapGenerator:
   - name: tailspan
