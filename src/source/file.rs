@@ -212,7 +212,9 @@ impl TrackedFile {
 
     /// The order within a group: oldest first, and the file that has not been rotated last.
     pub fn rank(&self) -> impl Ord + use<> {
-        (!self.is_rotated() && self.missing_since.is_none(), self.began, self.modified)
+        // Two parts can be written within one tick of the file system's clock, and then the higher number is older.
+        let number = self.path.extension().and_then(|number| number.to_str()?.parse::<u32>().ok());
+        (!self.is_rotated() && self.missing_since.is_none(), self.began, self.modified, std::cmp::Reverse(number))
     }
 
     /// A newer file has taken its name.

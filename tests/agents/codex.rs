@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 use crate::forest::Forest;
 use crate::recording;
-use crate::rig::Rig;
+use crate::rig::{Rig, assert_same_spans};
 use crate::site::{Site, kinds};
 use crate::support::spans::by_id;
 use crate::support::{Scratch, export, run};
@@ -292,4 +292,16 @@ fn a_command_that_keeps_failing_in_scripts_that_complete_is_a_loop() {
     let path = site.scratch.write("root.jsonl", rollout(0, json!({"id": ROOT}), &lines));
     site.export(&path, &["--alert-on=all", "--content=none"]).expect_code(0);
     assert_eq!(kinds(&site.alerts()), ["looping"]);
+}
+
+#[test]
+fn rotated_parts_with_one_time_are_read_by_their_numbers() {
+    let (scratch, stream) = (Scratch::new(), recording::folder("codex", "showcase").join("stream.jsonl"));
+    let (text, time) = (fs::read_to_string(&stream).unwrap(), std::time::SystemTime::now());
+    let lines: Vec<&str> = text.split_inclusive('\n').collect();
+    for (number, part) in lines.rchunks(4).enumerate() {
+        let path = scratch.write(&format!("logs/run.jsonl.{}", number + 1), part.concat());
+        fs::File::open(path).unwrap().set_modified(time).unwrap();
+    }
+    assert_same_spans(export(&scratch.path("logs"), &[]), export(&stream, &[]));
 }
