@@ -39,6 +39,8 @@ pub struct Conversation {
     pub read_marks: Table<u64, ReadMark>,
     /// Its earlier state could not be read, so the next running total that it states covers unknown runs.
     pub totals_are_lost: bool,
+    /// It has taken the place of one that may be saved, whose rows the next save must delete.
+    pub replaces_saved: bool,
     /// A child's line still has no place.
     pub has_deferred_lines: bool,
     /// The agent's version as last stated, for the report of unknown kinds.
@@ -75,10 +77,16 @@ impl Conversation {
             owner: 0,
             read_marks: Table::default(),
             totals_are_lost: false,
+            replaces_saved: false,
             has_deferred_lines: false,
             version: None,
             resource: None,
         }
+    }
+
+    /// Forgets all but which conversation it is.
+    pub fn reset(&mut self) {
+        *self = Self { replaces_saved: true, ..Self::new(self.format, self.id.clone()) };
     }
 
     pub fn is_open(&self) -> bool {

@@ -68,7 +68,7 @@ impl Conversations {
     /// Forgets a conversation's open runs, without a span.
     pub fn discard(&mut self, key: Key) {
         if let Some(conversation) = self.get_mut(key) {
-            *conversation = Conversation::new(conversation.format, conversation.id.clone());
+            conversation.reset();
         }
         self.reindex();
     }

@@ -167,8 +167,8 @@ impl Engine {
             tree.end_runs(&Ending::Incomplete, &mut self.output);
             self.gather(archive, key);
             if let Some(conversation) = self.conversations.get_mut(key) {
-                let fresh = Conversation::new(conversation.format, conversation.id.clone());
-                *conversation = Conversation { totals_are_lost: true, ..fresh };
+                conversation.reset();
+                conversation.totals_are_lost = true;
             }
         }
     }

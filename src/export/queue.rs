@@ -173,7 +173,12 @@ fn next_entries<O: Outbox>(
     exporter: &Exporter,
     mut after: i64,
 ) -> anyhow::Result<Vec<QueuedBatch>> {
-    let most = exporter.webhook().map_or(usize::MAX, |webhook| webhook.capacity());
+    let most = match exporter.webhook() {
+        Some(webhook) => webhook.capacity(),
+        // What a file holds must not depend on how fast it was written.
+        None if exporter.kind == ExporterKind::Output => 1,
+        None => usize::MAX,
+    };
     let (mut entries, mut bytes) = (Vec::<QueuedBatch>::new(), 0);
     while entries.len() < most
         && bytes < MAX_MERGED_BYTES

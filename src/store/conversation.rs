@@ -105,6 +105,11 @@ fn tables(conversation: &mut Conversation) -> impl Iterator<Item = (&'static str
 pub(super) fn save(connection: &Connection, key: Key, conversation: &mut Conversation, now: i64) -> anyhow::Result<()> {
     let (key, is_open) = (key.cast_signed(), conversation.is_open());
     let max_inline = if is_open { MAX_INLINE_ENTRIES } else { MAX_INLINE_ENTRIES_WHEN_CLOSED };
+    if conversation.replaces_saved {
+        for table in ["entries", "contents"] {
+            connection.execute(&format!("DELETE FROM {table} WHERE conversation = ?"), [key])?;
+        }
+    }
     for (part, name, rows) in tables(conversation) {
         for (entry, value) in rows.changes(max_inline)? {
             // As numbers, the keys of new entries sort last, which touches fewer pages.
@@ -143,6 +148,7 @@ pub(super) fn save(connection: &Connection, key: Key, conversation: &mut Convers
 pub(super) fn mark_saved(conversation: &mut Conversation) {
     tables(conversation).for_each(|(_, _, rows)| rows.mark_saved());
     conversation.tree.contents.mark_saved();
+    conversation.replaces_saved = false;
 }
 
 impl Store {
@@ -203,5 +209,18 @@ impl Store {
 
     pub(super) fn decode_items(&self, bytes: &[u8]) -> anyhow::Result<Vec<Item>> {
         if self.version == 1 { v1::upgrade_items(bytes) } else { Ok(postcard::from_bytes(bytes)?) }
+    }
+}
+
+#[test]
+fn a_conversation_that_was_reset_keeps_none_of_its_rows() {
+    let (store, format) = (Store::temporary().unwrap(), agents::formats().next().unwrap());
+    let mut conversation = Conversation::new(format, "id".into());
+    let mark = serde_json::from_str(r#"{"file":1,"first":1,"latest":1,"lines_since_latest":1}"#).unwrap();
+    (0..100).for_each(|key| _ = conversation.read_marks.insert(key, mark));
+    for expected in [100, 0] {
+        save(&store.connection, 1, &mut conversation, 0).unwrap();
+        assert_eq!(store.load(1).unwrap().unwrap().read_marks.len(), expected);
+        conversation.reset();
     }
 }

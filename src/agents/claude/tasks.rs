@@ -13,6 +13,9 @@ use crate::model::attribute::{Attribute, Name, name};
 use crate::model::content::{Kind, Text};
 use crate::model::event::{Ending, ErrorType, Event, NodeId, Voice};
 
+/// How many subagents can wait for the lines of their calls. Further ones start without.
+const MAX_ANNOUNCED: usize = 256;
+
 /// A `task_started` line, which can come before the line of its call.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Announcement {
@@ -56,7 +59,7 @@ impl StreamReader {
             prompt: out.policy.text(Kind::Prompts, &prompt),
             has_prompt: !prompt.is_empty(),
         };
-        if known_caller.is_some() || announcement.call_id.is_none() {
+        if known_caller.is_some() || announcement.call_id.is_none() || self.announced.len() == MAX_ANNOUNCED {
             self.start_announced(announcement, out);
         } else {
             self.announced.push(announcement);
