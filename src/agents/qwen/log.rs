@@ -189,7 +189,9 @@ impl LogReader {
         let lacks_lines = first_response.is_some_and(|(((owner, ..), _), ())| owner == id)
             || !self.is(agent, |progress| progress.has_prompt)
             || self.runs.has_calls(agent)
-            || has_answered && self.runs.is_working(agent);
+            || has_answered && self.runs.is_working(agent)
+            // A reply's calls follow its text on lines of their own, so what looks like an answer may be none.
+            || !has_answered && !self.runs.is_working(agent) && !self.is(agent, |progress| progress.has_failed);
         context.after(id).or((lacks_lines && !context.is_overdue()).then_some(Step::Wait))
     }
 
@@ -296,15 +298,8 @@ impl LogReader {
             Some(id) => {
                 let agent = self.runs.subagent(&id);
                 let is_unseen = agent.is_none() && !self.runs.has_ended(&id);
-                // A reply's calls follow its text on lines of their own, so what looks like an answer may be none.
-                let seems_done =
-                    agent.is_some_and(|agent| !self.runs.is_working(agent) && !self.is(agent, |it| it.has_failed));
-                let step = if is_unseen || seems_done {
-                    context.after(&id).or((!context.is_overdue()).then_some(Step::Wait))
-                } else {
-                    self.await_lines(&id, false, context)
-                };
-                if let Some(step) = step {
+                let await_start = || context.after(&id).or((!context.is_overdue()).then_some(Step::Wait));
+                if let Some(step) = if is_unseen { await_start() } else { self.await_lines(&id, false, context) } {
                     return step;
                 }
                 agent
