@@ -27,14 +27,26 @@ fn naming_a_main_file_finds_its_subagents() {
 fn a_subagents_api_error_waits_for_the_calls_of_its_last_reply() {
     let (rig, nested) = (Rig::new(), recording::folder("qwen", "nested"));
     let logs = recording::copy_logs(&nested, &rig.scratch, "logs", |text| text);
-    let is_failing = |file: &walkdir::DirEntry| file.file_name().to_string_lossy().ends_with("UnLe55WF3ret.jsonl");
-    let file = walkdir::WalkDir::new(&logs).into_iter().flatten().find(is_failing).unwrap().into_path();
-    let whole = std::fs::read_to_string(&file).unwrap();
-    let (prompt_and_text, rest) = whole.split_at(whole.split_inclusive('\n').take(2).map(str::len).sum());
-    std::fs::write(&file, prompt_and_text).unwrap();
+    // The subagents' files lag behind: the failing one has the text of its reply, and not yet its call.
+    let is_written = |line: &&str| {
+        let line: Value = serde_json::from_str(line).unwrap();
+        line["timestamp"].as_str().unwrap() < "2026-12-26T16:52:21.107Z"
+    };
+    let mut rests = Vec::new();
+    for file in walkdir::WalkDir::new(logs.join("projects/-tmp-demo-qwen/subagents")).into_iter().flatten() {
+        if file.path().extension().is_some_and(|extension| extension == "jsonl") {
+            let whole = std::fs::read_to_string(file.path()).unwrap();
+            let (first, rest) = whole.split_at(whole.split_inclusive('\n').take_while(is_written).map(str::len).sum());
+            assert!(!first.is_empty() && !rest.is_empty());
+            std::fs::write(file.path(), first).unwrap();
+            rests.push((file.into_path(), rest.to_owned()));
+        }
+    }
     let daemon = rig.watch(&["logs", "--close-on-exit"]);
     rig.wait_for_spans(1);
-    rig.scratch.append(file.to_str().unwrap(), rest);
+    // The parent's file comes last, since its lines were written last.
+    rests.sort_by_key(|(file, _)| file.to_string_lossy().contains("PPPSukJXk0HA"));
+    rests.iter().for_each(|(file, rest)| _ = rig.scratch.append(file.to_str().unwrap(), rest));
     daemon.stop();
     assert_same_spans(rig.receiver.spans(), export(&logs, &[]));
 }

@@ -189,7 +189,9 @@ fn input_that_waits_behind_a_full_outbox_is_unread() {
     site.backend.behave(|_| Answer::status(503));
     let daemon = site.watch(&["--outbox-limit", "1"]);
     let mut script = Script::new("s");
-    (0..40).for_each(|_| _ = script.think(MAIN, &"word ".repeat(10_000)));
+    // The outbox is compressed, so only random text takes room in it.
+    let mut random = fastrand::Rng::with_seed(0);
+    (0..40).for_each(|_| _ = script.think(MAIN, &(0..50_000).map(|_| random.alphanumeric()).collect::<String>()));
     site.append("large", script.end("Done.").take());
     daemon.wait_for(RUNS_OK, 1);
     site.replay("foreground");
