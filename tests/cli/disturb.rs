@@ -91,3 +91,34 @@ fn values_of<'a>(value: &'a Value, key: &str) -> Vec<&'a str> {
         _ => Vec::new(),
     }
 }
+
+/// A test for each disturbance. `$check` also gets whether that must leave all outcomes as they are.
+macro_rules! test_each_disturbance {
+    ($check:ident) => {
+        #[test]
+        fn swapping_lines_of_one_moment_changes_no_outcome() {
+            $check(Disturbance::SwapLinesOfOneMoment, true);
+        }
+
+        #[test]
+        fn repeating_a_stretch_changes_no_outcome() {
+            $check(Disturbance::RepeatStretch, true);
+        }
+
+        #[test]
+        fn a_repeated_id_keeps_the_shape() {
+            $check(Disturbance::RepeatId, false);
+        }
+
+        #[test]
+        fn a_missing_kind_of_line_keeps_the_shape() {
+            $check(Disturbance::DropKind, false);
+        }
+
+        #[test]
+        fn a_cut_keeps_the_shape() {
+            $check(Disturbance::Cut, false);
+        }
+    };
+}
+pub(crate) use test_each_disturbance;

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use walkdir::WalkDir;
 
-use crate::disturb::{Disturbance, seeds};
+use crate::disturb::{Disturbance, seeds, test_each_disturbance};
 use crate::disturbed_streams::outcomes;
 use crate::forest::Forest;
 use crate::support::{self, Scratch};
@@ -59,27 +59,4 @@ fn check(disturbance: Disturbance, keeps_outcomes: bool) {
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
-#[test]
-fn swapping_lines_of_one_moment_changes_no_outcome() {
-    check(Disturbance::SwapLinesOfOneMoment, true);
-}
-
-#[test]
-fn repeating_a_stretch_changes_no_outcome() {
-    check(Disturbance::RepeatStretch, true);
-}
-
-#[test]
-fn a_repeated_id_keeps_the_shape() {
-    check(Disturbance::RepeatId, false);
-}
-
-#[test]
-fn a_missing_kind_of_line_keeps_the_shape() {
-    check(Disturbance::DropKind, false);
-}
-
-#[test]
-fn a_cut_keeps_the_shape() {
-    check(Disturbance::Cut, false);
-}
+test_each_disturbance!(check);
