@@ -81,15 +81,12 @@ install_claude_code() {
     PYTHONPATH=tests/rig python3 -B -c 'import record, scenarios; record.cli_path(scenarios.LATEST)'
 }
 
-backend_packages=(github.com/jaegertracing/jaeger/cmd/jaeger ./collector)
-
-# `go mod download` would also fetch the modules that these two programs do not use.
 # At the lowest priority, so that it takes only the time that a Rust build or test leaves idle.
 install_jaeger_and_collector() {
     local sources=tests/e2e/backends
     require go
     cached backends "$(cat "$sources"/go.{mod,sum} "$sources"/collector/*.go | sha256sum)" \
-        nice -n 19 go build -C "$sources" -o "$cache/backends/" "${backend_packages[@]}"
+        nice -n 19 go build -C "$sources" -o "$cache/backends/" github.com/jaegertracing/jaeger/cmd/jaeger ./collector
 }
 
 install_debian_packages() {
