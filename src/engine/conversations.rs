@@ -16,10 +16,22 @@ pub trait Archive {
     fn claim(&self, run: u128) -> anyhow::Result<Option<u64>>;
 }
 
+pub struct NothingSaved;
+
+impl Archive for NothingSaved {
+    fn conversation(&self, _: Key) -> anyhow::Result<Option<Conversation>> {
+        Ok(None)
+    }
+
+    fn claim(&self, _: u128) -> anyhow::Result<Option<u64>> {
+        Ok(None)
+    }
+}
+
 /// The conversations that are open, and those that have not been saved since they closed.
 #[derive(Default)]
 pub struct Conversations {
-    idle_timeout: Option<Duration>,
+    pub(super) idle_timeout: Option<Duration>,
     all: BTreeMap<Key, Box<Slot>>,
     unsaved: BTreeSet<Key>,
     unindexed: Vec<Key>,
@@ -47,6 +59,17 @@ impl Conversations {
     pub fn restore(&mut self, key: Key, conversation: Conversation) {
         self.all.insert(key, Slot { conversation, is_changing: true, deadline: None }.into());
         self.unindexed.push(key);
+        self.reindex();
+    }
+
+    /// Takes over conversations that are new here.
+    pub(super) fn merge(&mut self, other: Self) {
+        for (key, mut slot) in other.all {
+            slot.is_changing = true;
+            self.all.insert(key, slot);
+            self.unindexed.push(key);
+            self.unsaved.insert(key);
+        }
         self.reindex();
     }
 

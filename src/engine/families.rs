@@ -123,7 +123,7 @@ impl Families {
         }
         if let Some(alias) = membership.alias.filter(|alias| *alias != key) {
             self.aliases.insert(alias, key);
-            self.merge(alias, key);
+            self.move_children(alias, key);
         }
         if let Some(family) = self.families.get_mut(&key) {
             family.last_write = family.last_write.max(written);
@@ -140,7 +140,7 @@ impl Families {
     }
 
     /// Moves children that were seen before their parent.
-    fn merge(&mut self, from: Key, into: Key) {
+    fn move_children(&mut self, from: Key, into: Key) {
         let Some(early) = self.families.remove(&from) else { return };
         let family = self.families.entry(into).or_default();
         for (file, id) in &early.children {
@@ -166,6 +166,28 @@ impl Families {
             self.families.remove(&key);
             self.orphans.remove(&key);
         }
+    }
+
+    /// Whether `other` holds only the family of `main`, and none of its names leads to another family here.
+    pub(super) fn can_merge(&self, other: &Self, main: FileId) -> bool {
+        let family = self.key_of(main);
+        let is_free = |alias: &Key| {
+            !self.families.contains_key(alias) && self.aliases.get(alias).is_none_or(|key| Some(*key) == family)
+        };
+        other.members.values().all(|(key, _)| Some(*key) == family)
+            && other.mains.values().all(|file| *file == main)
+            && other.aliases.keys().all(is_free)
+    }
+
+    pub(super) fn merge(&mut self, other: Self) {
+        self.families.extend(other.families);
+        self.members.extend(other.members);
+        self.aliases.extend(other.aliases);
+    }
+
+    /// Whether a file is the main one of its family, or has no family.
+    pub fn is_own_main(&self, file: FileId) -> bool {
+        self.key_of(file).is_none_or(|family| self.main(family) == Some(file))
     }
 
     pub fn main(&self, family: Key) -> Option<FileId> {

@@ -8,6 +8,8 @@ mod conversation;
 mod conversations;
 mod families;
 mod input;
+mod merge;
+mod messages;
 #[cfg(test)]
 mod properties;
 mod router;
@@ -17,20 +19,22 @@ mod stuck;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use conversation::{Conversation, Key, ReadMark, conversation_key};
-pub use conversations::{Archive, Conversations};
+pub use conversations::{Archive, Conversations, NothingSaved};
 pub use families::Families;
 use families::Family;
 pub use input::{Amount, Cursor, Origin, Source};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-pub use slice::Progress;
 use slice::ReadSlice;
+pub use slice::{Progress, SLICE_BYTES};
 pub use stats::{LineCounts, ReadStats};
 pub use stuck::Thresholds;
 
 use crate::agents::{Advice, Timeout};
+use crate::model::attribute::Name;
 use crate::model::content::Policy;
 use crate::model::event::Event;
 use crate::model::price::Prices;
@@ -62,7 +66,7 @@ pub struct Io<'a> {
 
 #[derive(Default)]
 pub struct Engine {
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     pub conversations: Conversations,
     pub families: Families,
     /// The runs that began since the last save, and the hashes of the paths that gave them.
@@ -74,6 +78,8 @@ pub struct Engine {
     stall_after: Option<Duration>,
     /// Makes one call of [`Self::read`] read less than it usually does.
     pub max_slice_bytes: Option<u64>,
+    /// In a [helper](Self::helper): the children that were looked for in other conversations.
+    sought_children: Option<Vec<Name>>,
     events: Vec<Event>,
     output: Output,
     advice: Vec<Advice>,
@@ -83,7 +89,7 @@ impl Engine {
     /// `idle_timeout` replaces each format's own.
     pub fn new(policy: Policy, prices: Prices, idle_timeout: Option<Duration>) -> Self {
         let output = Output { prices, ..Output::default() };
-        Self { policy, output, conversations: Conversations::new(idle_timeout), ..Self::default() }
+        Self { policy: policy.into(), output, conversations: Conversations::new(idle_timeout), ..Self::default() }
     }
 
     /// Reads a main input and its children for a bounded while. `conversation` is that of its latest line.

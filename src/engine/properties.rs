@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Archive, Conversation, Cursor, Engine, Io, Key, Origin, Progress, Source, conversation_key};
+use super::{Amount, Cursor, Engine, Io, Key, NothingSaved, Origin, Progress, Source, conversation_key};
 use crate::agents::{self, Context, Decoder, Emitter, Extent, Format, Marks, Reader, Step, Timeout, Urgency};
 use crate::framing::DecoderState;
 use crate::model::attribute::Name;
@@ -143,18 +143,6 @@ impl Source for Memory {
         let (lines, state) = self.files.get_mut(&input).unwrap();
         lines.drain(..cursor.taken);
         *state = cursor.state;
-    }
-}
-
-struct NothingSaved;
-
-impl Archive for NothingSaved {
-    fn conversation(&self, _: Key) -> anyhow::Result<Option<Conversation>> {
-        Ok(None)
-    }
-
-    fn claim(&self, _: u128) -> anyhow::Result<Option<u64>> {
-        Ok(None)
     }
 }
 

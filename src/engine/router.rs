@@ -2,6 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::messages::Message;
 use super::{Archive, Conversation, Cursor, Engine, Key, Origin, conversation_key};
 use crate::agents::{AnyReader, Content, Context, Emitter, Extent, Parsed, Step, Timeout};
 use crate::framing::{DecoderState, LineError, SkipReason};
@@ -135,7 +136,10 @@ impl Engine {
     }
 
     /// Another conversation of the same format that has this child.
-    pub(super) fn other_with_child(&self, own: Key, child: &str) -> Option<Key> {
+    pub(super) fn other_with_child(&mut self, own: Key, child: &Name) -> Option<Key> {
+        if let Some(sought) = self.sought_children.as_mut().filter(|sought| sought.last() != Some(child)) {
+            sought.push(child.clone());
+        }
         let format = self.conversations.get(own)?.format.name;
         let mut others = self.conversations.iter().filter(|(key, other)| *key != own && other.format.name == format);
         others.find(|(_, other)| other.reader.has_child(child)).map(|(key, _)| key)
@@ -161,7 +165,8 @@ impl Engine {
         if timeout == Timeout::Final
             && let Some(conversation) = self.conversations.get_mut(key).filter(|conversation| conversation.is_open())
         {
-            tracing::warn!("conversation {} could not be read to its end, and is set aside", conversation.id);
+            let id = &conversation.id;
+            self.stats.messages.warn(format!("conversation {id} could not be read to its end, and is set aside"));
             let Conversation { timeline, tree, .. } = conversation;
             timeline.release(|moment, event| tree.apply(moment, event, &mut self.output));
             tree.end_runs(&Ending::Incomplete, &mut self.output);
@@ -193,7 +198,7 @@ impl Engine {
         let (advised, mut unknown_blocks) = (advice.len(), Vec::new());
         let mut out = Emitter { policy, events, advice, unknown_blocks: &mut unknown_blocks };
         let result = act(&mut *conversation.reader, &Context { conversation: &conversation.id, ..*context }, &mut out);
-        advice[advised..].iter().for_each(|advice| tracing::info!("{advice}"));
+        advice[advised..].iter().for_each(|advice| stats.messages.say(Message::Advice((*advice).into())));
         unknown_blocks.iter().for_each(|kind| stats.unknown(conversation, "block", kind));
         if conversation.totals_are_lost {
             let total = events.iter().position(|event| matches!(event, Event::UsageReported { .. }));
@@ -220,9 +225,9 @@ impl Engine {
             return;
         }
         for model in self.output.prices.take_unpriced() {
-            tracing::info!(
+            self.stats.messages.say(Message::Advice(format!(
                 "the model {model:?} has no price, so costs leave it out; give one under [prices] in the config file"
-            );
+            )));
         }
         let Some(conversation) = self.conversations.get_mut(key) else { return };
         for run in self.output.started.iter().copied().filter(|_| conversation.format.extent == Extent::Folder) {

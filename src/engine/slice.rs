@@ -21,7 +21,7 @@ use crate::model::time::Time;
 use crate::source::FileId;
 
 /// How much is read before other conversations get their turn.
-const SLICE_BYTES: u64 = 1 << 20;
+pub const SLICE_BYTES: u64 = 1 << 20;
 /// How long a line waits for another file to be written.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 /// Among several files, each one's batches start small and grow, so that little is parsed in vain.

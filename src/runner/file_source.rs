@@ -8,16 +8,16 @@ use std::fs::{self, File};
 use std::io;
 use std::time::Duration;
 
+use super::parse_ahead::ParseAhead;
 use super::placement::{apply_placement, needs_placement};
-use super::read_ahead::ReadAhead;
-use super::{Labels, Runner};
-use crate::agents::{self, Agent, Batch, Decoder, Format};
-use crate::engine::{Amount, Cursor, Engine, Io, Origin, Source};
+use super::{Runner, Settings};
+use crate::agents::{self, Batch, Decoder, Format};
+use crate::engine::{Amount, Archive, Cursor, Engine, Io, Origin, Source};
 use crate::framing::json::MAX_LINE_BYTES;
 use crate::framing::{DecoderState, SkipReason};
 use crate::model::time::Time;
 use crate::source::{
-    Chunk, FileId, Files, InnerPosition, MatchKind, Position, Role, Roots, TrackedFile, is_compressed, measure_line,
+    Chunk, FileId, Files, InnerPosition, MatchKind, Position, Role, TrackedFile, is_compressed, measure_line,
 };
 
 /// How long a whole record waits for its newline.
@@ -28,22 +28,15 @@ const RETRY_UNREADABLE: Duration = Duration::from_secs(2);
 const FIRST_RECORD_BYTES: usize = 4 << 10;
 /// Up to this much is read at once, however little is asked for.
 const SMALL_FILE_BYTES: usize = 32 << 10;
-/// How far parsing runs ahead: in the file that is being read, and in the queue.
-const CHUNKS_AHEAD: usize = 4;
-const GROUPS_AHEAD: usize = 8;
 /// Past this, a line's end is found before the line is loaded, so that an oversized one never is.
 const LONG_LINE_BYTES: usize = 256 << 10;
 
 /// The engine's [`Source`] for one call. [`Runner::with_files`] makes it, and acts on what it has noted.
 pub(super) struct FileSource<'a> {
     files: &'a mut Files,
-    roots: &'a Roots,
-    labels: &'a Labels,
-    read_ahead: &'a mut ReadAhead,
-    forced_format: Option<&'static Format>,
-    agents: &'a [&'static Agent],
+    settings: &'a Settings,
+    parse_ahead: Option<&'a mut ParseAhead>,
     input_is_whole: bool,
-    since: Time,
     first_start: Option<Time>,
     now: Time,
     /// When to read again even if no file changes.
@@ -126,8 +119,8 @@ impl FileSource<'_> {
         }
         let Some(handle) = self.files.open(id)? else { return Ok(None) };
         let Some(mut file) = self.files.get(id).cloned() else { return Ok(None) };
-        let mut decoder = decoder_for(&file, self.forced_format);
-        if let Some(log) = database::row_log(self.roots, &file, &handle) {
+        let mut decoder = decoder_for(&file, self.settings.forced_format);
+        if let Some(log) = database::row_log(&self.settings.roots, &file, &handle) {
             return self.read_rows(id, &handle, file, log, amount, decoder);
         } else if file.role == Role::Foreign && file.position.is_in(&handle)? {
             return Ok(None);
@@ -146,7 +139,8 @@ impl FileSource<'_> {
             if file.unread() <= SMALL_FILE_BYTES as u64 { Amount::Bytes(SMALL_FILE_BYTES + 1) } else { amount };
         let place = Place { file: &handle, size: file.size, position: file.position, carried: &carried };
         let stands_alone = carried.is_empty() && decoder.inherited.is_none();
-        let mut decoded = match self.read_ahead.take(id, file.position, decoder.framer).filter(|_| stands_alone) {
+        let parsed = self.parse_ahead.as_mut().and_then(|ahead| ahead.take(id, file.position, decoder.framer));
+        let mut decoded = match parsed.filter(|_| stands_alone) {
             Some((batch, start)) => Decoded::Frames(batch, start),
             None => decode(place, amount, decoder)?,
         };
@@ -173,10 +167,11 @@ impl FileSource<'_> {
                 if let Some(last) =
                     batch.frames().last().filter(|_| carried.is_empty() && amount != Amount::FirstRecord)
                     && let Some(format) = batch.records().next().map(|first| first.format)
+                    && let Some(ahead) = &mut self.parse_ahead
                 {
                     let next = file.position.after(&batch.bytes()[..last.end]);
                     let decoder = Decoder { framer: last.after, format: Some(format), ..decoder };
-                    self.read_ahead.request(id, &handle, file.size, next, decoder, CHUNKS_AHEAD);
+                    ahead.request(id, &handle, file.size, next, decoder);
                 }
                 self.freshly_read.insert(id);
                 return Ok(Some(Cursor::new(batch, start, file.decoder.clone(), self.origin(file, start))));
@@ -237,10 +232,11 @@ impl FileSource<'_> {
 
     /// Passes over a file of an agent that `--agent` leaves out.
     fn skip_if_unwanted(&mut self, id: FileId, batch: &Batch) -> bool {
-        let is_wanted =
-            |format: &Format| self.agents.iter().flat_map(|agent| agent.formats).any(|own| own.name == format.name);
+        let is_wanted = |format: &Format| {
+            self.settings.agents.iter().flat_map(|agent| agent.formats).any(|own| own.name == format.name)
+        };
         let is_unwanted =
-            !self.agents.is_empty() && batch.records().next().is_some_and(|first| !is_wanted(first.format));
+            !self.settings.agents.is_empty() && batch.records().next().is_some_and(|first| !is_wanted(first.format));
         if let Some(file) = is_unwanted.then(|| self.files.get_mut(id)).flatten() {
             (file.decoder.skip_reason, file.passed_over) = (SkipReason::OtherAgent, true);
         }
@@ -281,7 +277,7 @@ impl FileSource<'_> {
         let history = usize::try_from(file.history_until.saturating_sub(file.position.offset)).unwrap_or(usize::MAX);
         Origin {
             group: file.group,
-            resource: self.labels.of(&file.path),
+            resource: self.settings.labels.of(&file.path),
             arrival: if live { self.now } else { file.modified.min(self.now) },
             live,
             history_until: start.saturating_add(history),
@@ -319,50 +315,17 @@ impl Source for FileSource<'_> {
             file.position = file.position.after(cursor.batch.bytes().get(carried..cursor.offset()).unwrap_or_default());
             (file.decoder, file.passed_over) = (cursor.state, false);
         }
-        self.read_ahead.discard(cursor.batch);
-    }
-
-    fn sidecar(&self, child: FileId) -> Option<String> {
-        fs::read_to_string(self.roots.layout().sidecar(&self.files.get(child)?.path)?).ok()
-    }
-}
-
-impl Runner {
-    /// Has the opening of the files that come after `current` parsed while that is read.
-    pub(super) fn read_ahead_of(&mut self, current: FileId, now: Time) {
-        let upcoming: Vec<FileId> = self.files.queue.backlog().take(GROUPS_AHEAD).collect();
-        let families = &self.engine.families;
-        self.read_ahead.retain(|file| {
-            let main = families.main_of(file).unwrap_or(file);
-            main == current || upcoming.contains(&main)
-        });
-        for main in upcoming {
-            if !self.read_ahead.has_room() {
-                return;
-            } else if self.load_children(main) {
-                self.take_changes(now);
-            } else if self.read_ahead.has(main) {
-                continue;
-            }
-            let children = self.engine.families.children(main).take(2 * GROUPS_AHEAD);
-            for id in std::iter::once(main).chain(children).collect::<Vec<FileId>>() {
-                if self.files.get(id).is_some_and(|file| ReadAhead::is_worth_it(file.unread()))
-                    && let Ok(Some(handle)) = self.files.open(id)
-                    && let Some(file) = self.files.get(id)
-                {
-                    self.read_ahead.request(
-                        id,
-                        &handle,
-                        file.size,
-                        file.position,
-                        decoder_for(file, self.forced_format),
-                        1,
-                    );
-                }
-            }
+        if let Some(ahead) = &mut self.parse_ahead {
+            ahead.discard(cursor.batch);
         }
     }
 
+    fn sidecar(&self, child: FileId) -> Option<String> {
+        fs::read_to_string(self.settings.roots.layout().sidecar(&self.files.get(child)?.path)?).ok()
+    }
+}
+
+impl<S: Archive> Runner<S> {
     /// Lends the files to the engine, on behalf of the main file `main`.
     pub(super) fn with_files<T>(
         &mut self,
@@ -372,15 +335,11 @@ impl Runner {
     ) -> T {
         let mut source = FileSource {
             files: &mut self.files,
-            roots: &self.roots,
-            labels: &self.labels,
-            read_ahead: &mut self.read_ahead,
-            forced_format: self.forced_format,
-            agents: &self.agents,
+            settings: &self.settings,
+            parse_ahead: self.parse_ahead.as_mut(),
             carried: BTreeMap::new(),
             unpackers: &mut self.unpackers,
             inner_positions: BTreeMap::new(),
-            since: self.since,
             first_start: self.first_start,
             input_is_whole: self.engine.input_is_whole,
             now,

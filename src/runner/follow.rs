@@ -132,7 +132,8 @@ impl Follower {
 
     /// `false` if only a sweep can tell what the change means.
     fn look_at(&mut self, path: &Path, runner: &mut Runner) -> bool {
-        let (roots, files) = (runner.roots.clone(), &mut runner.files);
+        let settings = runner.settings.clone();
+        let (roots, files) = (&settings.roots, &mut runner.files);
         if let Some(database) = database_of_wal(path).and_then(|database| files.at_path(database)) {
             files.check(database);
             return true;
@@ -152,7 +153,8 @@ impl Follower {
     }
 
     fn look_at_children(&mut self, main: FileId, runner: &mut Runner) {
-        let roots = runner.roots.clone();
+        let settings = runner.settings.clone();
+        let roots = &settings.roots;
         let Some(folder) = runner.files.get(main).and_then(|main| roots.layout().own_folder(&main.path)) else {
             return;
         };

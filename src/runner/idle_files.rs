@@ -31,9 +31,9 @@ struct Folder {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Digest {
-    files: usize,
-    bytes: u64,
+pub struct Digest {
+    pub files: usize,
+    pub bytes: u64,
     versions: u64,
     modified: Time,
 }
@@ -49,6 +49,22 @@ impl IdleFileIndex {
 
     pub fn is_loaded(&self, main: FileId) -> bool {
         self.loaded.contains(&main)
+    }
+
+    /// Whether no child of `main` has been loaded or stored.
+    pub fn is_untouched(&self, main: FileId) -> bool {
+        !self.is_loaded(main) && self.folders.get(&main).is_none_or(|folder| folder.stored.is_empty())
+    }
+
+    /// Of the children, as the last sweep saw them.
+    pub fn digest(&self, main: FileId) -> Digest {
+        self.folders.get(&main).map(|folder| folder.known).unwrap_or_default()
+    }
+
+    /// Notes the children that a helper has loaded.
+    pub fn merge(&mut self, other: Self) {
+        self.loaded.extend(other.loaded);
+        self.unwatched.extend(other.unwatched);
     }
 
     pub fn take_unwatched(&mut self, is_due: impl Fn(FileId) -> bool) -> Vec<FileId> {
@@ -67,60 +83,11 @@ impl IdleFileIndex {
     }
 }
 
-impl Runner {
-    /// Takes up the files in the store, except the children that no open conversation needs.
-    pub(super) fn restore_files(&mut self) -> anyhow::Result<()> {
-        let mut by_main: BTreeMap<u64, Vec<FileId>> = BTreeMap::new();
-        let mistaken = self.find_mistaken_files()?;
-        let last = self.store.each_file(|id, file| match main_of(&file, &self.roots) {
-            _ if mistaken.contains(&id) => {}
-            Some(main) => by_main.entry(path_hash(&main)).or_default().push(id),
-            None => self.files.restore(id, file, &self.roots),
-        })?;
-        last.into_iter().for_each(|id| self.files.reserve_id(id));
-        for id in mistaken {
-            self.read_anew(id, self.store.file(id)?);
-        }
-        for (main, stored) in by_main {
-            match self.files.at_path_hash(main) {
-                Some(main) => self.idle_files.folders.entry(main).or_default().stored = stored,
-                None => self.load(stored),
-            }
-        }
-        for main in self.engine.conversations.iter().filter_map(|(_, open)| open.file).collect::<Vec<FileId>>() {
-            self.load_children(main);
-        }
-        Ok(())
-    }
-
-    fn load(&mut self, stored: Vec<FileId>) {
-        for id in stored {
-            match self.store.file(id) {
-                Ok(file) => self.files.restore(id, file, &self.roots),
-                Err(error) => tracing::warn!("cannot read the state, so a subagent's file is read again: {error:#}"),
-            }
-        }
-    }
-
-    /// The main file at `path`, unless its children have to be in memory.
-    pub(super) fn find_main(&mut self, path: &Path) -> Option<FileId> {
-        let metadata = fs::metadata(path).ok().filter(Metadata::is_file);
-        let same_inode = metadata.as_ref().and_then(|metadata| self.files.at_inode(metadata));
-        let (same_path, match_kind) = (self.files.at_path(path), self.roots.match_kind(path));
-        if same_path != same_inode || match_kind == MatchKind::Outside {
-            // The main file was deleted, replaced, renamed or linked to. Telling which needs its children in memory.
-            same_path.into_iter().chain(same_inode).for_each(|main| _ = self.load_children(main));
-            return None;
-        }
-        self.files.observe(path, &metadata?, match_kind);
-        self.files.at_path(path)
-    }
-
-    /// Brings the files in `main`'s own folder into memory. Gives whether they were not there before.
-    pub(super) fn load_children(&mut self, main: FileId) -> bool {
-        let stored = self.idle_files.folders.get_mut(&main).map(|folder| std::mem::take(&mut folder.stored));
-        self.load(stored.unwrap_or_default());
-        let roots = self.roots.clone();
+impl<S> Runner<S> {
+    /// The part of [`Runner::load_children`] that needs no store.
+    pub(super) fn observe_children(&mut self, main: FileId) -> bool {
+        let settings = self.settings.clone();
+        let roots = &settings.roots;
         let file = self.files.get(main).filter(|file| file.match_kind != MatchKind::Outside);
         let folder = file.and_then(|file| roots.layout().own_folder(&file.path));
         let Some(folder) = folder.filter(|folder| roots.layout().main_of_folder(folder).is_some()) else {
@@ -151,6 +118,63 @@ impl Runner {
             file.history_until = file.size;
         }
     }
+}
+
+impl Runner {
+    /// Takes up the files in the store, except the children that no open conversation needs.
+    pub(super) fn restore_files(&mut self) -> anyhow::Result<()> {
+        let mut by_main: BTreeMap<u64, Vec<FileId>> = BTreeMap::new();
+        let mistaken = self.find_mistaken_files()?;
+        let last = self.store.each_file(|id, file| match main_of(&file, &self.settings.roots) {
+            _ if mistaken.contains(&id) => {}
+            Some(main) => by_main.entry(path_hash(&main)).or_default().push(id),
+            None => self.files.restore(id, file, &self.settings.roots),
+        })?;
+        last.into_iter().for_each(|id| self.files.reserve_id(id));
+        for id in mistaken {
+            self.read_anew(id, self.store.file(id)?);
+        }
+        for (main, stored) in by_main {
+            match self.files.at_path_hash(main) {
+                Some(main) => self.idle_files.folders.entry(main).or_default().stored = stored,
+                None => self.load(stored),
+            }
+        }
+        for main in self.engine.conversations.iter().filter_map(|(_, open)| open.file).collect::<Vec<FileId>>() {
+            self.load_children(main);
+        }
+        Ok(())
+    }
+
+    fn load(&mut self, stored: Vec<FileId>) {
+        for id in stored {
+            match self.store.file(id) {
+                Ok(file) => self.files.restore(id, file, &self.settings.roots),
+                Err(error) => tracing::warn!("cannot read the state, so a subagent's file is read again: {error:#}"),
+            }
+        }
+    }
+
+    /// The main file at `path`, unless its children have to be in memory.
+    pub(super) fn find_main(&mut self, path: &Path) -> Option<FileId> {
+        let metadata = fs::metadata(path).ok().filter(Metadata::is_file);
+        let same_inode = metadata.as_ref().and_then(|metadata| self.files.at_inode(metadata));
+        let (same_path, match_kind) = (self.files.at_path(path), self.settings.roots.match_kind(path));
+        if same_path != same_inode || match_kind == MatchKind::Outside {
+            // The main file was deleted, replaced, renamed or linked to. Telling which needs its children in memory.
+            same_path.into_iter().chain(same_inode).for_each(|main| _ = self.load_children(main));
+            return None;
+        }
+        self.files.observe(path, &metadata?, match_kind);
+        self.files.at_path(path)
+    }
+
+    /// Brings the files in `main`'s own folder into memory. Gives whether they were not there before.
+    pub(super) fn load_children(&mut self, main: FileId) -> bool {
+        let stored = self.idle_files.folders.get_mut(&main).map(|folder| std::mem::take(&mut folder.stored));
+        self.load(stored.unwrap_or_default());
+        self.observe_children(main)
+    }
 
     /// To be called at the end of a sweep.
     pub(super) fn mains_with_changed_children(&mut self) -> Vec<FileId> {
@@ -161,7 +185,8 @@ impl Runner {
         let mut changed = Vec::new();
         for (main, folder) in &mut self.idle_files.folders {
             let before = std::mem::replace(&mut folder.known, std::mem::take(&mut folder.seen));
-            let matters = folder.known.files > 0 && folder.known.modified >= self.since || !folder.stored.is_empty();
+            let matters =
+                folder.known.files > 0 && folder.known.modified >= self.settings.since || !folder.stored.is_empty();
             if folder.known != before && matters && !self.idle_files.loaded.contains(main) {
                 changed.push(*main);
             }
@@ -205,7 +230,7 @@ impl Runner {
             return Vec::new();
         };
         let is_own = |file: &TrackedFile| {
-            file.match_kind < MatchKind::Named && main_of(file, &self.roots).as_deref() == Some(path)
+            file.match_kind < MatchKind::Named && main_of(file, &self.settings.roots).as_deref() == Some(path)
         };
         let children = self.engine.families.children(main);
         let own: Vec<FileId> = children.filter(|id| self.files.get(*id).is_some_and(is_own)).collect();

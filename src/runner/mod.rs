@@ -5,6 +5,7 @@ mod file_source;
 mod follow;
 mod idle_files;
 mod labels;
+mod parse_ahead;
 mod pipe;
 mod placement;
 mod read_ahead;
@@ -12,16 +13,18 @@ mod redetect;
 mod save;
 mod scan;
 mod schedule;
+mod threads;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use follow::Follower;
 use idle_files::IdleFileIndex;
 pub use labels::Labels;
+use parse_ahead::ParseAhead;
 pub use pipe::PipeInput;
 use read_ahead::ReadAhead;
 
@@ -69,24 +72,32 @@ pub enum Next {
     Stop,
 }
 
-pub struct Runner {
-    pub engine: Engine,
-    pub store: Store,
-    /// How much is read in a round, if there is that much.
-    pub round_bytes: u64,
-    roots: Rc<Roots>,
+/// What is read, and how. Helpers share it.
+struct Settings {
+    roots: Roots,
     labels: Labels,
-    files: Files,
-    idle_files: IdleFileIndex,
-    read_ahead: ReadAhead,
-    unpackers: file_source::compressed::Unpackers,
-    pipe: Option<PipeInput>,
-    follower: Option<Box<Follower>>,
-    wakes: (SyncSender<()>, Receiver<()>),
     forced_format: Option<&'static Format>,
     agents: Vec<&'static Agent>,
     since: Time,
     idle_timeout: Option<Duration>,
+}
+
+/// Only a helper of [`ReadAhead`] has another `S`.
+pub struct Runner<S = Store> {
+    pub engine: Engine,
+    pub store: S,
+    /// How much is read in a round, if there is that much.
+    pub round_bytes: u64,
+    settings: Arc<Settings>,
+    files: Files,
+    idle_files: IdleFileIndex,
+    read_ahead: ReadAhead,
+    /// `None` in a helper, and with one core.
+    parse_ahead: Option<ParseAhead>,
+    unpackers: file_source::compressed::Unpackers,
+    pipe: Option<PipeInput>,
+    follower: Option<Box<Follower>>,
+    wakes: (SyncSender<()>, Receiver<()>),
     /// When the state directory was first used, for a daemon.
     first_start: Option<Time>,
     /// Main files to be read again even if they do not change.
@@ -98,40 +109,55 @@ pub struct Runner {
     last_commit: Option<(Instant, u64)>,
 }
 
-impl Runner {
-    /// Carries on from whatever `store` holds.
-    pub fn new(roots: Roots, options: Options, store: Store) -> anyhow::Result<Self> {
-        let mut engine = Engine::new(options.policy, options.prices, options.idle_timeout);
-        for (key, mut conversation) in store.open_conversations()? {
-            let main = conversation.file.and_then(|main| store.file(main).ok());
-            conversation.resource = main.and_then(|main| options.labels.of(&main.path));
-            engine.conversations.restore(key, conversation);
-        }
-        let mut runner = Self {
+impl<S> Runner<S> {
+    fn with(settings: Arc<Settings>, engine: Engine, store: S) -> Self {
+        Self {
             engine,
             store,
             round_bytes: 1,
-            roots: roots.into(),
-            labels: options.labels,
+            settings,
             files: Files::default(),
             idle_files: IdleFileIndex::default(),
             read_ahead: ReadAhead::default(),
+            parse_ahead: None,
             unpackers: Vec::new(),
             pipe: None,
             follower: None,
             wakes: sync_channel(1),
-            forced_format: options.format,
-            since: options.since,
-            idle_timeout: options.idle_timeout,
             first_start: None,
             revisits: BTreeMap::new(),
             deleted_pod_logs: BTreeSet::new(),
-            agents: options.agents,
             reported: BTreeSet::new(),
             last_commit: None,
-        };
+        }
+    }
+
+    /// Has the next [`Runner::save`] commit, whatever has changed.
+    pub fn expect_commit(&mut self) {
+        self.last_commit = None;
+    }
+}
+
+impl Runner {
+    /// Carries on from whatever `store` holds.
+    pub fn new(roots: Roots, options: Options, store: Store) -> anyhow::Result<Self> {
+        let Options { policy, prices, format, agents, labels, since, idle_timeout } = options;
+        let mut engine = Engine::new(policy, prices, idle_timeout);
+        for (key, mut conversation) in store.open_conversations()? {
+            let main = conversation.file.and_then(|main| store.file(main).ok());
+            conversation.resource = main.and_then(|main| labels.of(&main.path));
+            engine.conversations.restore(key, conversation);
+        }
+        let settings = Settings { roots, labels, forced_format: format, agents, since, idle_timeout };
+        let mut runner = Self::with(settings.into(), engine, store);
+        runner.stop_threads();
         runner.restore_files()?;
         Ok(runner)
+    }
+
+    /// For when all is read, so that an idle daemon has no threads or buffers for a backlog. They start again on demand.
+    fn stop_threads(&mut self) {
+        (self.read_ahead, self.parse_ahead) = (ReadAhead::default(), (threads::count() > 0).then(ParseAhead::default));
     }
 
     /// Reads in rounds, and calls `after_round` after each. It ends when that says so, or else when all is read
@@ -172,7 +198,7 @@ impl Runner {
             }
         }
         if is_exhausted {
-            self.read_ahead.stop();
+            self.stop_threads();
         }
         let has_more = self.follower.is_some() && self.end_silent_runs(Time::now());
         Ok(if is_exhausted && !has_more && !self.has_unread() { Flow::Paused } else { Flow::Busy })

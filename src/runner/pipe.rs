@@ -108,7 +108,7 @@ impl Source for PipeInput {
 impl Runner {
     /// The next [`Self::run`] reads this pipe to its end.
     pub fn set_pipe(&mut self, pipe: PipeInput) {
-        self.pipe = Some(PipeInput { forced_format: self.forced_format, ..pipe });
+        self.pipe = Some(PipeInput { forced_format: self.settings.forced_format, ..pipe });
     }
 
     pub fn take_pipe(&mut self) -> Option<PipeInput> {

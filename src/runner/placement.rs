@@ -43,7 +43,7 @@ pub(super) fn apply_placement(files: &mut Files, id: FileId, batch: &Batch) -> b
     true
 }
 
-impl Runner {
+impl<S> Runner<S> {
     /// Queues what changed since the last call.
     pub(super) fn take_changes(&mut self, now: Time) {
         let mut changed = self.files.take_changed(now);
@@ -67,7 +67,7 @@ impl Runner {
         let original = is_compressed(&file.path).then(|| file.path.with_extension(""));
         let is_copy = original.is_some_and(|original| self.files.at_path(&original).is_some() && original.exists());
         let is_outside = file.match_kind == MatchKind::Outside || is_copy;
-        let passed_over = is_outside || file.modified < self.since && file.position.offset == 0;
+        let passed_over = is_outside || file.modified < self.settings.since && file.position.offset == 0;
         if file.passed_over != passed_over
             && let Some(file) = self.files.get_mut(id)
         {
@@ -78,7 +78,7 @@ impl Runner {
 
     fn place(&mut self, id: FileId) {
         let Some(file) = self.files.get(id).filter(|file| needs_placement(file)) else { return };
-        let may_be_needed = !file.passed_over || self.roots.layout().may_be_child(&file.path);
+        let may_be_needed = !file.passed_over || self.settings.roots.layout().may_be_child(&file.path);
         if may_be_needed && (file.position.offset == 0 || file.decoder.format.is_some()) {
             self.peek(id, |files, batch| {
                 let is_alone = batch.records().any(|parsed| !parsed.format.extent.has_children());
@@ -94,7 +94,8 @@ impl Runner {
 
     pub(super) fn queue_changed(&mut self, id: FileId) {
         let family = self.join_family(id);
-        let Some(file) = self.files.get(id).filter(|file| file.modified >= self.since || !file.passed_over) else {
+        let Some(file) = self.files.get(id).filter(|file| file.modified >= self.settings.since || !file.passed_over)
+        else {
             return;
         };
         if file.missing_since.is_some() && file.decoder.format.is_some() && Pod::of(&file.path).is_some() {
@@ -109,7 +110,7 @@ impl Runner {
         };
         let is_readable = |main: &TrackedFile| main.size > 0 && main.match_kind > MatchKind::Companion;
         match self.engine.families.main(family).filter(|main| self.files.get(*main).is_some_and(is_readable)) {
-            _ if file.modified < self.since || file.unread() == 0 => {}
+            _ if file.modified < self.settings.since || file.unread() == 0 => {}
             Some(main) => self.files.enqueue(main),
             None if is_wanted => self.engine.families.note_orphans(family, file.modified),
             None => {}
@@ -122,8 +123,8 @@ impl Runner {
         let file = self.files.get(id)?;
         let (size, mut position, mut peeked) = (file.size, Position::default(), 0);
         let format = file.decoder.format.as_deref().and_then(agents::format);
-        let mut decoder = Decoder { format, forced: self.forced_format, at_end: true, ..Decoder::default() };
-        if let Some(log) = database::row_log(&self.roots, file, &handle) {
+        let mut decoder = Decoder { format, forced: self.settings.forced_format, at_end: true, ..Decoder::default() };
+        if let Some(log) = database::row_log(&self.settings.roots, file, &handle) {
             let batch = database::first_row(log, file, &handle, decoder)?;
             return look(&mut self.files, &batch);
         } else if is_compressed(&file.path) {

@@ -1,164 +1,160 @@
-//! Parses the input's next chunks on other threads, while the engine works through the present one.
+//! Reads the next families of a backlog on other threads.
 //!
-//! A chunk is cut at a line's end, on the guess that a frame ends there. Its batch is used only if reading arrives at
-//! exactly its start, so a wrong guess costs time and changes no result.
+//! A *helper* is a runner with no store, which knows one unread family and nothing else. It reads that family on the
+//! guess that no other input bears on it. When the family's turn comes, the main runner checks the guess, and takes over
+//! the helper's spans, conversations and positions. If the guess was wrong, as for a session that goes on from another
+//! file, it reads the family itself. So the output is the same with any number of threads.
 
-use std::collections::VecDeque;
-use std::fs::File;
-use std::num::NonZero;
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::thread;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::agents::{Batch, Decoder};
-use crate::framing::json::Framer;
-use crate::source::{Chunk, FileId, Position};
+use super::Runner;
+use super::idle_files::Digest;
+use super::threads::{self, Task, Threads, Work};
+use crate::engine::{NothingSaved, Progress, SLICE_BYTES};
+use crate::model::span::Span;
+use crate::model::time::Time;
+use crate::source::FileId;
 
-const CHUNK_BYTES: usize = 256 << 10;
-/// Handing over a chunk that is smaller than this costs more than it saves.
-const MIN_CHUNK_BYTES: u64 = 8 << 10;
-const MAX_BYTES_AHEAD: usize = 2 << 20;
-/// With more, the engine's own thread is the limit.
-const MAX_THREADS: usize = 3;
+const MAX_FAMILIES: usize = 32;
+/// A helper stops once its spans take about this many bytes, and the main runner reads on from there.
+const MAX_SPAN_BYTES: usize = 2 << 20;
+/// The same for all helpers together.
+const MAX_HELD_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct ReadAhead {
-    /// Oldest first.
-    jobs: VecDeque<Job>,
-    bytes: usize,
-    /// Batches that were read, for the next job to free.
-    spent: Vec<Batch>,
-    /// The threads end when this is dropped.
-    threads: Option<Sender<Weak<Mutex<Work>>>>,
-    count: Option<usize>,
+    /// By main file. `None` for a family that no helper can read.
+    pending: BTreeMap<FileId, Option<Pending>>,
+    threads: Threads<Helper>,
 }
 
-struct Job {
-    file: FileId,
-    from: (Position, Framer),
-    to: (Position, Framer),
-    /// Where its first frame starts in its bytes, and how many those are.
-    start: usize,
-    bytes: usize,
-    work: Arc<Mutex<Work>>,
+struct Pending {
+    task: Task<Helper>,
+    /// Of the family's own folder, when the helper was made.
+    folder: Digest,
+    /// What its spans take: an estimate until the helper is done.
+    span_bytes: Arc<AtomicUsize>,
 }
 
-/// Whoever holds the lock decodes it.
-struct Work {
-    input: Option<(Decoder, Chunk)>,
-    batch: Option<Batch>,
-    spent: Vec<Batch>,
+struct Helper {
+    runner: Box<Runner<NothingSaved>>,
+    main: FileId,
+    progress: Progress,
+    span_bytes: Arc<AtomicUsize>,
 }
 
-impl Work {
-    fn decode(&mut self) {
-        self.spent.clear();
-        if let Some((decoder, chunk)) = self.input.take() {
-            self.batch = Some(decoder.decode(chunk.bytes, chunk.start));
-        }
-    }
-}
+impl Work for Helper {
+    const THREAD_NAME: &'static str = "read";
 
-impl ReadAhead {
-    /// Whether there is a second core, and room for more.
-    pub fn has_room(&mut self) -> bool {
-        self.count_threads() > 0 && self.bytes < MAX_BYTES_AHEAD
-    }
-
-    fn count_threads(&mut self) -> usize {
-        *self
-            .count
-            .get_or_insert_with(|| (thread::available_parallelism().map_or(1, NonZero::get) - 1).min(MAX_THREADS))
-    }
-
-    pub fn is_worth_it(unread_bytes: u64) -> bool {
-        unread_bytes >= MIN_CHUNK_BYTES
-    }
-
-    pub fn has(&self, file: FileId) -> bool {
-        self.jobs.iter().any(|job| job.file == file)
-    }
-
-    /// Has up to `chunks` chunks of a file under way, from `position` on.
-    pub fn request(&mut self, id: FileId, file: &File, size: u64, position: Position, decoder: Decoder, chunks: usize) {
-        let mut at = (position, decoder.framer);
-        for _ in 0..chunks {
-            if let Some(job) = self.jobs.iter().find(|job| job.file == id && job.from == at) {
-                at = job.to;
-                continue;
-            }
-            if !Self::is_worth_it(size.saturating_sub(at.0.offset)) || !at.1.needs_whole_line() || !self.has_room() {
-                return;
-            }
-            let Ok(Some(mut chunk)) = Chunk::read(file, at.0, size, CHUNK_BYTES) else { return };
-            let Some(last_newline) = memchr::memrchr(b'\n', &chunk.bytes[chunk.start..]) else { return };
-            chunk.bytes.truncate(chunk.start + last_newline + 1);
-            let to = (at.0.after(&chunk.bytes), at.1.after(&chunk.bytes[chunk.start..]));
-            let (start, bytes) = (chunk.start, chunk.bytes.len());
-            let (input, spent) = (Some((Decoder { framer: at.1, ..decoder }, chunk)), std::mem::take(&mut self.spent));
-            let work = Arc::new(Mutex::new(Work { input, batch: None, spent }));
-            self.hand_over(&work);
-            self.jobs.push_back(Job { file: id, from: at, to, start, bytes, work });
-            (self.bytes, at) = (self.bytes + bytes, to);
-        }
-    }
-
-    fn hand_over(&mut self, work: &Arc<Mutex<Work>>) {
-        let count = self.count_threads();
-        let threads = self.threads.get_or_insert_with(|| {
-            let (sender, receiver) = channel();
-            let receiver = Arc::new(Mutex::new(receiver));
-            for receiver in std::iter::repeat_n(receiver, count) {
-                // Work that no thread takes is done by the engine's.
-                _ = thread::Builder::new().name("parse".into()).spawn(move || decode_all(&receiver));
-            }
-            sender
-        });
-        _ = threads.send(Arc::downgrade(work));
-    }
-
-    /// The batch that starts at this place, and where in its bytes it does. The file's other jobs are dropped if
-    /// there is none.
-    pub fn take(&mut self, id: FileId, position: Position, framer: Framer) -> Option<(Batch, usize)> {
-        let Some(place) = self.jobs.iter().position(|job| job.file == id && job.from == (position, framer)) else {
-            self.retain(|file| file != id);
-            return None;
-        };
-        let job = self.jobs.remove(place)?;
-        self.bytes -= job.bytes;
-        // While another thread is at it, this one decodes later chunks rather than wait.
-        let later = self.jobs.iter().take_while(|_| job.work.try_lock().is_err());
-        later.filter_map(|later| later.work.try_lock().ok()).for_each(|mut later| later.decode());
-        let mut work = job.work.lock().unwrap_or_else(PoisonError::into_inner);
-        work.decode();
-        work.batch.take().filter(|batch| !batch.frames().is_empty()).map(|batch| (batch, job.start))
-    }
-
-    /// Leaves the freeing of a batch to the thread that is likely to have made it, where that is much quicker.
-    pub fn discard(&mut self, batch: Batch) {
-        let held: usize = self.spent.iter().chain([&batch]).map(|batch| batch.bytes().len()).sum();
-        if !self.jobs.is_empty() && Self::is_worth_it(batch.bytes().len() as u64) && held <= 2 * CHUNK_BYTES {
-            self.spent.push(batch);
-        }
-    }
-
-    pub fn retain(&mut self, is_wanted: impl Fn(FileId) -> bool) {
-        self.jobs.retain(|job| is_wanted(job.file));
-        self.bytes = self.jobs.iter().map(|job| job.bytes).sum();
-    }
-
-    /// For when all is read, so that an idle daemon has no threads or buffers for this.
-    pub fn stop(&mut self) {
-        *self = Self { count: self.count, ..Self::default() };
-    }
-}
-
-fn decode_all(receiver: &Mutex<Receiver<Weak<Mutex<Work>>>>) {
-    while let Some(work) = receiver.lock().ok().and_then(|receiver| receiver.recv().ok()) {
-        if let Some(work) = work.upgrade()
-            && let Ok(mut work) = work.try_lock()
+    fn run(&mut self) {
+        let (runner, now) = (&mut *self.runner, Time::now());
+        runner.observe_children(self.main);
+        runner.take_changes(now);
+        let (max_bytes, mut weighed, mut span_bytes) = (runner.engine.max_slice_bytes.unwrap_or(u64::MAX), 0, 0);
+        while self.progress == Progress::Unfinished
+            && runner.engine.stats.bytes < max_bytes
+            && span_bytes < MAX_SPAN_BYTES
         {
-            work.decode();
+            runner.files.withdraw(self.main);
+            self.progress = runner.read_slice(self.main, now);
+            let finished = &runner.engine.finished;
+            // History comes first, so the spans of this slice are the last.
+            span_bytes += finished.history.iter().chain(&finished.spans).skip(weighed).map(Span::weight).sum::<usize>();
+            weighed = finished.history.len() + finished.spans.len();
         }
+        runner.files.close_all();
+        runner.unpackers.clear();
+        self.span_bytes.store(span_bytes, Ordering::Relaxed);
+    }
+}
+
+impl Runner {
+    /// Takes over what a helper has read of a family whose turn has come. `None` if it is still to be read.
+    pub(super) fn take_read_ahead(&mut self, main: FileId, now: Time) -> Option<Progress> {
+        let pending = self.read_ahead.pending.remove(&main).flatten();
+        self.start_helpers();
+        let Pending { task, folder, .. } = pending?;
+        // While another thread is at it, this one reads later families rather than wait.
+        while task.is_running() && self.run_next_helper() {
+            self.start_helpers();
+        }
+        let helper = task.finish()?;
+        let handle = if self.follower.is_some() { Some(self.files.open(main).ok()??) } else { None };
+        if folder != self.idle_files.digest(main) || !self.agrees_with(&helper) {
+            tracing::debug!(path = ?self.files.get(main)?.path, "read again, since it depends on other input");
+            return None;
+        }
+        if handle.is_some_and(|handle| !self.files.may_begin(main, &handle)) {
+            self.take_changes(now);
+            return Some(Progress::Waiting);
+        }
+        let Runner { engine, files, idle_files, .. } = *helper.runner;
+        self.engine.merge(engine);
+        self.files.merge(files);
+        self.idle_files.merge(idle_files);
+        self.expect_commit();
+        if helper.progress == Progress::Unfinished {
+            self.resume_later(main);
+        }
+        Some(helper.progress)
+    }
+
+    fn run_next_helper(&self) -> bool {
+        let upcoming = self.files.queue.backlog().take(MAX_FAMILIES);
+        upcoming.filter_map(|main| self.read_ahead.pending.get(&main)?.as_ref()).any(|pending| pending.task.try_run())
+    }
+
+    fn start_helpers(&mut self) {
+        if threads::count() == 0 {
+            return;
+        }
+        let mut held = 0;
+        for main in self.files.queue.backlog().take(MAX_FAMILIES).collect::<Vec<FileId>>() {
+            if !self.read_ahead.pending.contains_key(&main) {
+                if held >= MAX_HELD_BYTES {
+                    return;
+                }
+                let pending = self.start_helper(main);
+                self.read_ahead.pending.insert(main, pending);
+            }
+            let pending = self.read_ahead.pending.get(&main).and_then(Option::as_ref);
+            held += pending.map_or(0, |pending| pending.span_bytes.load(Ordering::Relaxed));
+        }
+    }
+
+    fn start_helper(&mut self, main: FileId) -> Option<Pending> {
+        let (family, folder) = (self.unread_family(main)?, self.idle_files.digest(main));
+        let bytes = family.iter().filter_map(|id| self.files.get(*id)).map(|file| file.size).sum::<u64>();
+        let bytes = bytes.saturating_add(folder.bytes).min(MAX_SPAN_BYTES as u64);
+        let mut runner = Box::new(Runner::with(self.settings.clone(), self.engine.helper(), NothingSaved));
+        (runner.files, runner.first_start) = (self.files.copy_of(&family, folder.files), self.first_start);
+        let span_bytes = Arc::new(AtomicUsize::new(bytes as usize));
+        let helper = Helper { runner, main, progress: Progress::Unfinished, span_bytes: span_bytes.clone() };
+        Some(Pending { task: self.read_ahead.threads.start(helper), folder, span_bytes })
+    }
+
+    /// The files of a family that are in memory, if a helper could read it: none of it has been read, and it has no
+    /// rotated parts or forks.
+    fn unread_family(&self, main: FileId) -> Option<Vec<FileId>> {
+        // On a nearly full disk, a commit has no room for all that a helper reads.
+        let has_room = self.engine.max_slice_bytes.is_none_or(|bytes| bytes >= SLICE_BYTES);
+        let families = &self.engine.families;
+        let is_main = self.files.get(main)?.unread() > 0 && families.is_own_main(main);
+        let family: Vec<FileId> = std::iter::once(main).chain(families.children(main)).collect();
+        let is_unread =
+            self.idle_files.is_untouched(main) && family.iter().all(|id| self.files.is_unread_and_alone(*id));
+        (has_room && is_main && is_unread).then_some(family)
+    }
+
+    /// Whether reading the family here and now would give what the helper got.
+    fn agrees_with(&self, Helper { runner: helper, main, progress, .. }: &Helper) -> bool {
+        let left_nothing = helper.files.queue.files().all(|id| id == *main && *progress == Progress::Unfinished)
+            && helper.revisits.is_empty()
+            && helper.reported.is_empty();
+        left_nothing
+            && self.unread_family(*main).is_some_and(|family| self.files.can_merge(&helper.files, &family))
+            && self.engine.can_merge(&helper.engine, *main, &self.store)
     }
 }

@@ -16,7 +16,7 @@ impl Runner {
     /// The saved files whose format is now seen to be another. It looks only after the known formats have changed.
     pub(super) fn find_mistaken_files(&mut self) -> anyhow::Result<BTreeSet<FileId>> {
         let formats = agents::formats().map(|format| format.name).collect::<Vec<_>>().join(" ");
-        if self.forced_format.is_some() || self.store.note(CHECKED_FORMATS)?.as_ref() == Some(&formats) {
+        if self.settings.forced_format.is_some() || self.store.note(CHECKED_FORMATS)?.as_ref() == Some(&formats) {
             return Ok(BTreeSet::new());
         }
         let mut mistaken = BTreeSet::new();
@@ -31,7 +31,7 @@ impl Runner {
     /// Restores such a file to be read from its start, and drops its open runs unsent.
     pub(super) fn read_anew(&mut self, id: FileId, file: TrackedFile) {
         file.decoder.conversation.into_iter().for_each(|key| self.engine.conversations.discard(key));
-        self.files.restore(id, file.unread_again(), &self.roots);
+        self.files.restore(id, file.unread_again(), &self.settings.roots);
         self.files.unsaved.insert(id);
     }
 }

@@ -40,11 +40,6 @@ impl Runner {
         Ok(())
     }
 
-    /// Has the next [`Self::save`] commit, whatever has changed.
-    pub fn expect_commit(&mut self) {
-        self.last_commit = None;
-    }
-
     fn commit(&mut self, outgoing: &Outgoing, closed_only: bool) -> anyhow::Result<()> {
         let Engine { conversations, policy, claims, .. } = &mut self.engine;
         conversations.save(closed_only, |mut changed| {

@@ -24,7 +24,7 @@ impl<Watch: FnMut(&Path)> Walk<Watch> {
     pub fn note(&mut self, found: Found, runner: &mut Runner) {
         match found {
             Found::File(path, metadata, match_kind) => {
-                let main = runner.roots.layout().main_of_child(path).filter(|_| match_kind < MatchKind::Named);
+                let main = runner.settings.roots.layout().main_of_child(path).filter(|_| match_kind < MatchKind::Named);
                 match main.and_then(|main| self.find(main, runner)) {
                     Some(main) if self.is_sweep => {
                         runner.idle_files.count(main, metadata);
@@ -39,7 +39,7 @@ impl<Watch: FnMut(&Path)> Walk<Watch> {
             }
             Found::Folder(folder) => {
                 // An idle conversation's folder needs no watch: when it goes on, its main file changes first.
-                let main = runner.roots.layout().main_of_folder(folder).filter(|_| self.is_sweep);
+                let main = runner.settings.roots.layout().main_of_folder(folder).filter(|_| self.is_sweep);
                 if main.and_then(|main| self.find(main, runner)).is_none_or(|main| runner.idle_files.is_loaded(main)) {
                     (self.watch)(folder);
                 }
@@ -66,7 +66,7 @@ impl Runner {
         let (now, was_idle) = (Time::now(), self.files.queue.is_empty());
         let mut walk = Walk { is_sweep: true, ..Walk::partial(watch) };
         self.files.begin_sweep();
-        self.roots.clone().walk(|found| walk.note(found, self));
+        self.settings.clone().roots.walk(|found| walk.note(found, self));
         let mains = self.mains_with_changed_children();
         self.files.end_sweep(now);
         self.take_changes(now);
@@ -77,7 +77,9 @@ impl Runner {
             self.files.sort_backlog();
         }
     }
+}
 
+impl<S> Runner<S> {
     /// Each path is named once.
     pub(super) fn report_unreadable(&mut self, path: &Path, cause: &io::Error) {
         if self.reported.insert(path_hash(path)) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Runner;
 use crate::agents::{self, Timeout};
-use crate::engine::{Key, Progress};
+use crate::engine::{Archive, Key, Progress};
 use crate::model::time::Time;
 use crate::source::FileId;
 
@@ -17,28 +17,21 @@ const POD_GRACE: Duration = Duration::from_secs(3);
 /// When the input is whole, this many cut-off conversations stay open in case they go on in a later file.
 const MAX_CUT_OFF: usize = 32;
 
-impl Runner {
-    /// Gives the next queued file a slice. `false` if there is none.
-    pub(super) fn read_next(&mut self, now: Time) -> bool {
-        let Some(id) = self.files.dequeue() else { return false };
-        if self.load_children(id) {
-            self.take_changes(now);
-            // Loading its children has queued it again.
-            self.files.withdraw(id);
+impl<S: Archive> Runner<S> {
+    /// Gives a main file and its children a slice, and queues it again if that leaves more.
+    pub(super) fn read_slice(&mut self, id: FileId, now: Time) -> Progress {
+        if let Some(ahead) = &mut self.parse_ahead {
+            ahead.retain(|file| self.engine.families.main_of(file).unwrap_or(file) == id);
         }
-        if self.files.get(id).is_none_or(|file| file.membership.as_ref().is_some_and(|member| member.child.is_some())) {
-            return true;
-        }
-        self.read_ahead_of(id, now);
         let conversation = self.conversation_of(id);
         let progress = self.with_files(Some(id), now, |engine, io| engine.read(io, id, conversation));
         // A rotation that this slice ran into must be queued before the group is taken to be read.
         self.take_changes(now);
-        let Some(group) = self.files.get(id).map(|file| file.group) else { return true };
+        let Some(group) = self.files.get(id).map(|file| file.group) else { return Progress::Finished };
         match progress {
             Progress::Unfinished => {
-                self.files.queue.push_unfinished(group, id, !self.engine.input_is_whole);
-                return true;
+                self.resume_later(id);
+                return progress;
             }
             Progress::Waiting => self.revisit(id, now + RETRY_WAITING),
             Progress::Finished => {}
@@ -51,7 +44,13 @@ impl Runner {
             Some(key) => _ = self.end_if_silent(key, now),
             None => {}
         }
-        true
+        progress
+    }
+
+    pub(super) fn resume_later(&mut self, main: FileId) {
+        if let Some(group) = self.files.get(main).map(|file| file.group) {
+            self.files.queue.push_unfinished(group, main, !self.engine.input_is_whole);
+        }
     }
 
     pub(super) fn conversation_of(&self, main: FileId) -> Option<Key> {
@@ -79,6 +78,51 @@ impl Runner {
         {
             self.files.enqueue(main);
         }
+    }
+
+    /// Silence counts only once all of a conversation's files are read to their end.
+    fn is_read(&self, key: Key) -> bool {
+        self.engine.conversations.get(key).is_some_and(|conversation| {
+            !conversation.file.is_some_and(|main| self.engine.families.is_waiting(main))
+                && !self.files.queue.has_group(conversation.group)
+        })
+    }
+
+    fn end_if_silent(&mut self, key: Key, now: Time) -> Progress {
+        let timeout = self.engine.conversations.timeout_at(key, now).filter(|_| self.is_read(key));
+        timeout.map_or(Progress::Finished, |timeout| self.expire(key, timeout, now))
+    }
+
+    pub(super) fn expire(&mut self, key: Key, timeout: Timeout, now: Time) -> Progress {
+        self.expect_commit();
+        self.with_files(None, now, |engine, io| engine.expire(io, key, timeout))
+    }
+}
+
+impl Runner {
+    /// Gives the next queued file its turn. `false` if there is none.
+    pub(super) fn read_next(&mut self, now: Time) -> bool {
+        let Some(id) = self.files.dequeue() else { return false };
+        let progress = self.take_read_ahead(id, now).or_else(|| self.read_here(id, now));
+        if self.engine.input_is_whole && progress.is_some_and(|progress| progress != Progress::Unfinished) {
+            self.limit_cut_off(now);
+        }
+        true
+    }
+
+    /// `None` for a file that has turned out to be a child.
+    fn read_here(&mut self, id: FileId, now: Time) -> Option<Progress> {
+        if self.load_children(id) {
+            self.take_changes(now);
+            // Loading its children has queued it again.
+            self.files.withdraw(id);
+        }
+        let is_main = self.files.get(id)?.membership.as_ref().is_none_or(|member| member.child.is_none());
+        is_main.then(|| self.read_slice(id, now))
+    }
+
+    /// Ends the oldest conversation that is read and still open, if there are many.
+    fn limit_cut_off(&mut self, now: Time) {
         let conversations = &self.engine.conversations;
         let is_read = |key: &Key| conversations.get(*key).is_some_and(|open| !self.files.queue.has_group(open.group));
         let oldest = conversations.open().take(2 * MAX_CUT_OFF).find(is_read);
@@ -147,7 +191,7 @@ impl Runner {
 
     fn silent_orphans(&self, now: Time) -> Option<Key> {
         let longest = || agents::formats().map(|format| format.idle_timeout).max();
-        let timeout = self.idle_timeout.or_else(longest)?;
+        let timeout = self.settings.idle_timeout.or_else(longest)?;
         self.engine.families.orphans().find(|(_, written)| *written + timeout <= now).map(|(family, _)| family)
     }
 
@@ -159,23 +203,5 @@ impl Runner {
             }
         }
         self.take_changes(now);
-    }
-
-    /// Silence counts only once all of a conversation's files are read to their end.
-    fn is_read(&self, key: Key) -> bool {
-        self.engine.conversations.get(key).is_some_and(|conversation| {
-            !conversation.file.is_some_and(|main| self.engine.families.is_waiting(main))
-                && !self.files.queue.has_group(conversation.group)
-        })
-    }
-
-    fn end_if_silent(&mut self, key: Key, now: Time) -> Progress {
-        let timeout = self.engine.conversations.timeout_at(key, now).filter(|_| self.is_read(key));
-        timeout.map_or(Progress::Finished, |timeout| self.expire(key, timeout, now))
-    }
-
-    pub(super) fn expire(&mut self, key: Key, timeout: Timeout, now: Time) -> Progress {
-        self.expect_commit();
-        self.with_files(None, now, |engine, io| engine.expire(io, key, timeout))
     }
 }

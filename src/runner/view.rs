@@ -8,11 +8,11 @@ use crate::source::{FileId, MatchKind, Role, Roots, TrackedFile, path_hash};
 
 impl Runner {
     pub fn roots(&self) -> &Roots {
-        &self.roots
+        &self.settings.roots
     }
 
     pub fn since(&self) -> Time {
-        self.since
+        self.settings.since
     }
 
     /// Whether the file has been reported as unreadable.
@@ -28,7 +28,7 @@ impl Runner {
         self.take_changes(Time::now());
         let is_input = |file: &TrackedFile| file.match_kind > MatchKind::Companion || file.role == Role::Child;
         let files: Vec<(FileId, Box<Path>, bool)> = (self.files.iter().filter(|(_, file)| is_input(file)))
-            .map(|(id, file)| (id, file.path.clone(), file.modified < self.since))
+            .map(|(id, file)| (id, file.path.clone(), file.modified < self.settings.since))
             .collect();
         let describe = |(id, path, is_old): (FileId, Box<Path>, bool)| {
             if let Err(cause) = self.files.open(id) {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
@@ -24,7 +24,7 @@ pub struct Unpacker {
 }
 
 struct Input {
-    file: Rc<File>,
+    file: Arc<File>,
     offset: u64,
 }
 
@@ -35,7 +35,7 @@ impl Read for Input {
 }
 
 impl Unpacker {
-    pub fn new(file: Rc<File>) -> Self {
+    pub fn new(file: Arc<File>) -> Self {
         let input = BufReader::new(Input { file, offset: 0 });
         Self { input, decoder: FrameDecoder::new(), text: Vec::new(), offset: 0, error: None }
     }

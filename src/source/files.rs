@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -32,7 +32,7 @@ pub struct Files {
     pub(super) files: BTreeMap<FileId, Box<TrackedFile>>,
     pub(super) by_inode: FxHashMap<Inode, FileId>,
     pub(super) by_path: FxHashMap<u64, FileId>,
-    by_group: BTreeSet<(u64, FileId)>,
+    pub(super) by_group: BTreeSet<(u64, FileId)>,
     /// Parts that are left unread while they only repeat their original, and that original.
     pub(super) copies: BTreeMap<FileId, FileId>,
     /// By group: parts that are read to their end, each with whether it ends inside a line.
@@ -43,21 +43,23 @@ pub struct Files {
     /// are being followed.
     pub parts_since: Option<Time>,
     /// Most recently used last.
-    pub(super) handles: VecDeque<(FileId, Rc<File>)>,
+    pub(super) handles: VecDeque<(FileId, Arc<File>)>,
     /// Files that are not where they were, and have not been looked for yet.
     pub(super) lost: BTreeSet<FileId>,
     /// Files that changed since the caller last asked.
     pub(super) changed: Vec<FileId>,
     /// Files that were forgotten since the caller last asked.
-    removed: Vec<FileId>,
+    pub(super) removed: Vec<FileId>,
     /// Set while notifications are being handled: the untracked or unread paths that they named lately. A file that is
     /// gone can only have been renamed to one of those, so its folder need not be listed.
     pub notified: Option<Vec<PathBuf>>,
     pub queue: Queue,
     /// Files whose saved state is out of date, removed ones too.
     pub unsaved: BTreeSet<FileId>,
-    last_id: u32,
-    sweep: u8,
+    pub(super) last_id: u32,
+    /// In a table from [`Self::copy_of`]: the last id that was set aside for it.
+    pub(super) id_limit: u32,
+    pub(super) sweep: u8,
 }
 
 impl Files {
@@ -82,7 +84,7 @@ impl Files {
         self.unsaved.remove(&id);
     }
 
-    fn insert(&mut self, id: FileId, file: TrackedFile) {
+    pub(super) fn insert(&mut self, id: FileId, file: TrackedFile) {
         if file.missing_since.is_none() || !self.by_inode.contains_key(&file.inode) {
             self.by_inode.insert(file.inode, id);
         }
@@ -208,7 +210,7 @@ impl Files {
         Some(file)
     }
 
-    fn unlist(&mut self, id: FileId) -> Option<Box<TrackedFile>> {
+    pub(super) fn unlist(&mut self, id: FileId) -> Option<Box<TrackedFile>> {
         let file = self.files.remove(&id)?;
         self.by_group.remove(&(file.group, id));
         if self.by_inode.get(&file.inode) == Some(&id) {
@@ -280,7 +282,7 @@ impl Files {
     }
 
     /// `None` if the file is not where it was. It is then looked for.
-    pub fn open(&mut self, id: FileId) -> io::Result<Option<Rc<File>>> {
+    pub fn open(&mut self, id: FileId) -> io::Result<Option<Arc<File>>> {
         let Some(file) = self.files.get_mut(&id) else { return Ok(None) };
         let cached =
             self.handles.iter().rposition(|(open, _)| *open == id).and_then(|place| self.handles.remove(place));
@@ -321,6 +323,10 @@ impl Files {
 
     pub fn close(&mut self, id: FileId) {
         self.handles.retain(|(open, _)| *open != id);
+    }
+
+    pub fn close_all(&mut self) {
+        self.handles.clear();
     }
 
     /// The files that were read lately, which are worth polling often. The others are closed.

@@ -6,6 +6,7 @@ pub mod database;
 mod file;
 mod files;
 mod layout;
+mod merge;
 mod notifier;
 mod parts;
 mod path;

@@ -83,6 +83,11 @@ impl Prices {
         }
     }
 
+    /// The same prices, without the models that have been asked for.
+    pub fn without_cache(&self) -> Self {
+        Self { own: self.own.clone(), ..Self::default() }
+    }
+
     /// The dollars for the counts that `usage` has. `None` if the model has no price.
     pub fn cost(&mut self, model: &Name, time: Time, usage: &Usage) -> Option<f64> {
         if let Some(rows) = self.models.get(model) {

@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::{FIRST_RECORD_BYTES, FileSource, NEWLINE_WAIT};
 use crate::agents::{Batch, Decoder};
@@ -36,7 +36,7 @@ impl FileSource<'_> {
     pub(super) fn read_compressed(
         &mut self,
         id: FileId,
-        handle: &Rc<File>,
+        handle: &Arc<File>,
         file: TrackedFile,
         amount: Amount,
         decoder: Decoder,

@@ -47,7 +47,7 @@ impl FileSource<'_> {
         // Each batch costs a new connection, so they are larger than a file's.
         let wanted = if let Amount::Bytes(bytes) = amount { 4 * bytes } else { 1 };
         // A row that follows those that were read has just been written, whatever time it states.
-        let since = if file.caught_up { Time::default() } else { self.since };
+        let since = if file.caught_up { Time::default() } else { self.settings.since };
         let rows = match log.read(&file.path, handle, after, since, wanted) {
             // A database that has just been made has no tables yet.
             Err(_) if !self.input_is_whole && !self.is_quiet(&file) => {

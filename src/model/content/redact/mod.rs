@@ -11,6 +11,7 @@ mod values;
 use std::borrow::Cow;
 use std::ops::Range;
 
+use aho_corasick::{AhoCorasick, BuildError, Input, MatchKind};
 use regex::{Captures, Regex};
 
 pub use names::SecretName;
@@ -21,7 +22,7 @@ const MIN_TEXT_BYTES: usize = 7;
 const MIN_VARIABLE_CHARS: usize = 8;
 const VARIABLE_SUFFIXES: [&str; 4] = ["_TOKEN", "_KEY", "_SECRET", "_PASSWORD"];
 
-/// The default one redacts nothing. Not `Clone`, since a copy of a pattern has to fill its cache anew.
+/// The default one redacts nothing.
 #[derive(Debug, Default)]
 pub struct Redactor {
     built_in: Option<BuiltIn>,
@@ -30,17 +31,14 @@ pub struct Redactor {
 
 #[derive(Debug)]
 struct BuiltIn {
-    shapes: Regex,
-    names: Regex,
-    variables: Option<Regex>,
+    shapes: AhoCorasick,
+    names: AhoCorasick,
+    variables: Option<AhoCorasick>,
 }
 
 impl Redactor {
     /// `variables` is the process's environment, whose secret values are redacted too.
-    pub fn new<'a>(
-        variables: impl Iterator<Item = (&'a str, &'a str)>,
-        added: Vec<Regex>,
-    ) -> Result<Self, regex::Error> {
+    pub fn new<'a>(variables: impl Iterator<Item = (&'a str, &'a str)>, added: Vec<Regex>) -> Result<Self, BuildError> {
         let mut secrets: Vec<&str> = variables
             .filter(|(name, _)| VARIABLE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)))
             .map(|(_, value)| value.trim())
@@ -67,11 +65,11 @@ impl Redactor {
         let mut secrets: Vec<Range<usize>> = name.and_then(|name| values::in_literal(name, text)).into_iter().collect();
         if text.len() >= MIN_TEXT_BYTES {
             let mut position = 0;
-            while let Some(marker) = built_in.shapes.find_at(text, position) {
+            while let Some(marker) = built_in.shapes.find(Input::new(text).range(position..)) {
                 position = shapes::examine(text, marker.range(), &mut secrets);
             }
             position = 0;
-            while let Some(marker) = built_in.names.find_at(text, position) {
+            while let Some(marker) = built_in.names.find(Input::new(text).range(position..)) {
                 position = assignments::examine(text, position, marker.range(), &mut secrets);
             }
             secrets.extend(built_in.variables.iter().flat_map(|values| values.find_iter(text)).map(|it| it.range()));
@@ -87,8 +85,9 @@ impl Redactor {
     }
 }
 
-fn any_of(literals: &[&str]) -> Result<Regex, regex::Error> {
-    Regex::new(&literals.iter().copied().map(regex::escape).collect::<Vec<_>>().join("|"))
+/// Not a `Regex`, whose cache threads would contend for.
+fn any_of(literals: &[&str]) -> Result<AhoCorasick, BuildError> {
+    AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(literals)
 }
 
 /// Secrets that overlap get one mask.
