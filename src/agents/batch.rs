@@ -4,16 +4,14 @@ use std::borrow::Cow;
 
 use self_cell::self_cell;
 
-use super::{Format, Marks, Record, formats};
+use super::{Format, Marks, Record, formats, parser};
 use crate::framing::LineError;
 use crate::framing::container::{self, Entry};
-use crate::framing::json::{Framer, MAX_LINE_BYTES, Piece, to_text, without_huge_number};
+use crate::framing::json::{Framer, MAX_LINE_BYTES, Piece, to_text};
 use crate::model::time::Time;
 
 /// Bounds the memory of a batch of very short lines.
 const MAX_FRAMES: usize = 4096;
-/// Each number that is too large to read costs its record another parse.
-const MAX_HUGE_NUMBERS: usize = 8;
 
 /// Where decoding begins, and how far it goes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -171,9 +169,9 @@ impl Decoder {
                 Piece::Text => Content::Error(LineError::NotJson),
                 Piece::Torn => Content::Error(LineError::Torn),
                 Piece::Oversized => Content::Error(LineError::Oversized),
-                Piece::Record { json, prefix_time } => match self.parse(text(&bytes[json.clone()]), prefix_time) {
+                Piece::Record { json, prefix_time } => match self.parse(text(&bytes[json]), prefix_time) {
                     Ok(content) => content,
-                    Err(error) if checked => self.repair(to_text(&bytes[json]).into(), error, prefix_time),
+                    Err(_) if checked => Content::Error(LineError::Torn),
                     Err(_) => {
                         checked = true;
                         continue;
@@ -184,18 +182,7 @@ impl Decoder {
         }
     }
 
-    fn repair<'a>(&mut self, mut json: String, mut error: serde_json::Error, prefix_time: Option<Time>) -> Content<'a> {
-        for _ in 0..MAX_HUGE_NUMBERS {
-            let Some(repaired) = without_huge_number(&json, &error) else { break };
-            (json, error) = match self.parse(repaired.clone().into(), prefix_time) {
-                Ok(content) => return content,
-                Err(error) => (repaired, error),
-            };
-        }
-        Content::Error(LineError::Torn)
-    }
-
-    fn parse<'a>(&mut self, json: Cow<'a, str>, prefix_time: Option<Time>) -> serde_json::Result<Content<'a>> {
+    fn parse<'a>(&mut self, json: Cow<'a, str>, prefix_time: Option<Time>) -> parser::Result<Content<'a>> {
         let format = match self.format {
             Some(format) => format,
             None => {

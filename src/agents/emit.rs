@@ -61,7 +61,7 @@ impl Emitter<'_> {
     pub(super) fn describe_input(&mut self, call: NodeId, json: &str, is_task: bool, gist: fn(&Marks) -> String) {
         let fields = Marks::of(json);
         // What stands beside a command, such as its description, is worded anew each time.
-        self.fingerprint(call, fields.raw("command").or(fields.raw("cmd")).map_or(json, |command| command.get()));
+        self.fingerprint(call, fields.raw("command").or(fields.raw("cmd")).unwrap_or(json));
         if !json.is_empty() && self.policy.allows(Kind::ToolInput) && (!is_task || self.policy.allows(Kind::Prompts)) {
             let gist = Some(gist(&fields)).filter(|gist| !gist.is_empty());
             self.describe(call, Attribute::Summary, gist.and_then(|gist| self.policy.summary(Kind::ToolInput, &gist)));

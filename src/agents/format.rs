@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use super::{Context, Emitter, Extent, Line, Marks, Placement, Reader, Step, Timeout};
+use super::lenient::Fields;
+use super::{Context, Emitter, Extent, Line, Marks, Placement, Reader, Step, Timeout, parser};
 use crate::model::attribute::Name;
 use crate::model::content::Policy;
 #[cfg(test)]
@@ -19,7 +20,7 @@ pub struct Format {
     pub extent: Extent,
     pub idle_timeout: Duration,
     pub(super) detect: fn(&Marks) -> bool,
-    pub(super) parse: fn(&str) -> serde_json::Result<Box<dyn Record + '_>>,
+    pub(super) parse: fn(&str) -> parser::Result<Box<dyn Record + '_>>,
     pub new_reader: fn() -> Box<dyn AnyReader>,
     pub reader_version: u32,
     /// From JSON, and the version that saved it.
@@ -35,7 +36,11 @@ impl Format {
             extent: R::EXTENT,
             idle_timeout: R::IDLE_TIMEOUT,
             detect: R::detect,
-            parse: |json| Ok(Box::new(Parsed::<R> { line: R::parse(json)?, json })),
+            parse: |json| {
+                let mut parsed = Box::new(Parsed::<R> { line: Default::default(), json });
+                parsed.line.read(json)?;
+                Ok(parsed)
+            },
             new_reader: || Box::new(R::default()),
             reader_version: R::VERSION,
             restore_reader: |json, version| Ok(Box::new(restore::<R>(json, version)?)),

@@ -1,14 +1,12 @@
 //! JSON fields that tolerate any type. Agents add line types often, and reuse field names with other shapes.
 
 use std::borrow::Cow;
-use std::fmt;
-use std::marker::PhantomData;
+use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use jiter::Peek;
 
+use super::parser::{FieldReader, Parser, Result};
 use crate::model::attribute::{Name, clip, name};
 use crate::model::time::Time;
 
@@ -20,8 +18,11 @@ pub type Str<'a> = Lenient<Cow<'a, str>>;
 pub type Count = Lenient<u64>;
 pub type Number = Lenient<f64>;
 pub type Flag = Lenient<bool>;
-pub type Object<T> = Lenient<Fields<T>>;
+/// Boxed, since most lines have few of the objects that a line can have.
+pub type Object<T> = Lenient<Box<T>>;
 pub type List<T> = Lenient<Vec<Object<T>>>;
+/// A value of any type but null, as it is written. [`decode`] reads it if it is needed.
+pub type Raw<'a> = Option<&'a str>;
 
 impl<T> Default for Lenient<T> {
     fn default() -> Self {
@@ -65,7 +66,7 @@ impl Flag {
 
 impl<T> Object<T> {
     pub fn get(&self) -> Option<&T> {
-        self.0.as_ref().map(Fields::get)
+        self.0.as_deref()
     }
 }
 
@@ -76,41 +77,29 @@ impl<T> List<T> {
     }
 }
 
-/// Boxed, since most lines have few of the objects that a line can have.
-#[derive(Debug)]
-pub struct Fields<T>(Box<T>);
-
-impl<T> Fields<T> {
-    pub fn new(fields: T) -> Self {
-        Self(Box::new(fields))
-    }
-
-    pub fn get(&self) -> &T {
-        &self.0
-    }
-}
-
-/// Declares a JSON object with many fields, each with the keys that it can stand under. Unlike a derived one,
-/// it pays only for the keys that a line has, and a key that comes twice is no error.
+/// Declares a JSON object, and for each field the keys that it can stand under. Other keys are passed over, and of a key
+/// that comes twice, the last counts.
 ///
 /// Fields after `rare` are read like the others, but take memory only in an object that has one of them.
 macro_rules! object {
     (
-        $name:ident<$line:lifetime> { $($field:ident: $type:ty = $($key:literal)|+,)* }
+        $(#[$doc:meta])*
+        $name:ident$(<$line:lifetime>)? { $($(#[$field_doc:meta])* $field:ident: $type:ty = $($key:literal)|+,)* }
         $(rare $rare:ident { $($rare_field:ident: $rare_type:ty = $($rare_key:literal)|+,)* })?
     ) => {
+        $(#[$doc])*
         #[derive(Debug, Default)]
-        pub struct $name<$line> {
-            $(pub $field: $type,)*
-            $(rare: Option<Box<$rare<$line>>>,)?
+        pub struct $name$(<$line>)? {
+            $($(#[$field_doc])* pub $field: $type,)*
+            $(rare: Option<Box<$rare<'a>>>,)?
         }
 
         $(
             #[derive(Debug, Default)]
-            pub struct $rare<$line> { $(pub $rare_field: $rare_type,)* }
+            pub struct $rare<'a> { $(pub $rare_field: $rare_type,)* }
 
-            impl<$line> std::ops::Deref for $name<$line> {
-                type Target = $rare<$line>;
+            impl<'a> std::ops::Deref for $name<'a> {
+                type Target = $rare<'a>;
 
                 fn deref(&self) -> &Self::Target {
                     static NONE: std::sync::LazyLock<$rare> = std::sync::LazyLock::new(Default::default);
@@ -119,167 +108,128 @@ macro_rules! object {
             }
         )?
 
-        impl<'de: $line, $line> serde::de::Visitor<'de> for &mut $name<$line> {
-            type Value = ();
-
-            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<A: serde::de::MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-                while let Some($crate::agents::lenient::Key(key)) = map.next_key()? {
-                    match &*key {
-                        $($($key)|+ => self.$field = map.next_value()?,)*
-                        $($($($rare_key)|+ => {
-                            let value: $rare_type = map.next_value()?;
-                            if value.is_some() {
-                                self.rare.get_or_insert_default().$rare_field = value;
-                            }
-                        })*)?
-                        _ => _ = map.next_value::<serde::de::IgnoredAny>()?,
-                    }
+        impl<'a> $crate::agents::lenient::Fields<'a> for $name$(<$line>)? {
+            fn reader_of(key: &[u8]) -> $crate::agents::parser::FieldReader<'a, Self> {
+                use $crate::agents::lenient::Field;
+                match key {
+                    $(_ if $(key == $key.as_bytes())||+ => |object, parser| {
+                        Field::read(parser).map(|value| object.$field = value)
+                    },)*
+                    $($(_ if $(key == $rare_key.as_bytes())||+ => |object, parser| {
+                        let value: $rare_type = Field::read(parser)?;
+                        if value.is_some() {
+                            object.rare.get_or_insert_default().$rare_field = value;
+                        }
+                        Ok(())
+                    },)*)?
+                    _ => |_, parser| parser.raw().map(drop),
                 }
-                Ok(())
-            }
-        }
-
-        impl<'de: $line, $line> serde::Deserialize<'de> for $name<$line> {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let mut object = Self::default();
-                deserializer.deserialize_map(&mut object).map(|()| object)
-            }
-
-            fn deserialize_in_place<D: serde::Deserializer<'de>>(deserializer: D, place: &mut Self) -> Result<(), D::Error> {
-                deserializer.deserialize_map(place)
             }
         }
     };
 }
 pub(super) use object;
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
-#[serde(transparent)]
-pub struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
+/// What [`object!`] declares.
+pub trait Fields<'a>: Default {
+    fn reader_of(key: &[u8]) -> FieldReader<'a, Self>;
+
+    /// Fills in the fields that `json` has. It fails unless that is an object.
+    fn read(&mut self, json: &'a str) -> Result<()> {
+        Parser::whole(json, |parser| parser.object(self, Self::reader_of))
+    }
+}
 
 /// Decodes a value that was passed over when its line was read.
-pub fn decode<'a, T: Shape<'a>>(raw: Option<&'a RawValue>) -> Lenient<T> {
-    raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+pub fn decode<'a, T: Shape<'a>>(raw: Raw<'a>) -> Lenient<T> {
+    raw.and_then(|raw| Parser::whole(raw, Field::read).ok()).unwrap_or_default()
 }
 
-/// The JSON types that a value can be made from.
-pub trait Shape<'de>: Sized {
-    fn from_text(_: Cow<'de, str>) -> Option<Self> {
-        None
-    }
+/// The type of a field, which takes any JSON value.
+pub trait Field<'a>: Sized {
+    fn read(parser: &mut Parser<'a>) -> Result<Self>;
+}
 
-    fn from_number(_: f64) -> Option<Self> {
-        None
-    }
-
-    fn from_bool(_: bool) -> Option<Self> {
-        None
-    }
-
-    fn from_map<A: MapAccess<'de>>(map: A) -> Result<Option<Self>, A::Error> {
-        IgnoredAny.visit_map(map).map(|_| None)
-    }
-
-    fn from_list<A: SeqAccess<'de>>(list: A) -> Result<Option<Self>, A::Error> {
-        IgnoredAny.visit_seq(list).map(|_| None)
+impl<'a> Field<'a> for Raw<'a> {
+    fn read(parser: &mut Parser<'a>) -> Result<Self> {
+        Ok(Some(parser.raw()?).filter(|raw| *raw != "null"))
     }
 }
 
-impl<'de: 'a, 'a> Shape<'de> for Cow<'a, str> {
-    fn from_text(text: Cow<'de, str>) -> Option<Self> {
-        Some(text)
+impl<'a, T: Shape<'a>> Field<'a> for Lenient<T> {
+    fn read(parser: &mut Parser<'a>) -> Result<Self> {
+        T::read(parser.peek()?, parser).map(Self)
     }
 }
 
-impl Shape<'_> for u64 {
-    fn from_number(number: f64) -> Option<Self> {
-        (0.0..1e18).contains(&number).then(|| number.round() as u64)
-    }
+/// A type that some JSON values can be read as.
+pub trait Shape<'a>: Sized {
+    /// Takes the value that opens with `next`. `None` if it has another type.
+    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>>;
 }
 
-impl Shape<'_> for f64 {
-    fn from_number(number: f64) -> Option<Self> {
-        Some(number).filter(|number| number.abs() < 1e18)
+fn skip<T>(parser: &mut Parser) -> Result<Option<T>> {
+    parser.raw().map(|_| None)
+}
+
+impl<'a> Shape<'a> for Cow<'a, str> {
+    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>> {
+        if next == Peek::String { parser.string().map(Some) } else { skip(parser) }
     }
 }
 
 impl Shape<'_> for Time {
-    fn from_text(text: Cow<'_, str>) -> Option<Self> {
-        Self::parse(&text)
+    fn read(next: Peek, parser: &mut Parser) -> Result<Option<Self>> {
+        Ok(Cow::read(next, parser)?.and_then(|text| Self::parse(&text)))
+    }
+}
+
+impl Shape<'_> for f64 {
+    fn read(next: Peek, parser: &mut Parser) -> Result<Option<Self>> {
+        if next.is_num() { Ok(parser.number(next)?.filter(|number| number.abs() < 1e18)) } else { skip(parser) }
+    }
+}
+
+impl Shape<'_> for u64 {
+    fn read(next: Peek, parser: &mut Parser) -> Result<Option<Self>> {
+        Ok(f64::read(next, parser)?.filter(|number| *number >= 0.0).map(|number| number.round() as Self))
     }
 }
 
 impl Shape<'_> for bool {
-    fn from_bool(flag: bool) -> Option<Self> {
-        Some(flag)
+    fn read(_: Peek, parser: &mut Parser) -> Result<Option<Self>> {
+        Ok(parser.raw()?.parse().ok())
     }
 }
 
-impl<'de, T: Deserialize<'de> + Default> Shape<'de> for Fields<T> {
-    fn from_map<A: MapAccess<'de>>(map: A) -> Result<Option<Self>, A::Error> {
-        let mut fields = Box::default();
-        T::deserialize_in_place(MapAccessDeserializer::new(map), &mut fields).map(|()| Some(Self(fields)))
+impl<'a, T: Fields<'a>> Shape<'a> for Box<T> {
+    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>> {
+        if next != Peek::Object {
+            return skip(parser);
+        }
+        let mut fields = Self::default();
+        parser.object(&mut *fields, T::reader_of).map(|()| Some(fields))
     }
 }
 
-impl<'de, T: Deserialize<'de>> Shape<'de> for Vec<T> {
-    fn from_list<A: SeqAccess<'de>>(list: A) -> Result<Option<Self>, A::Error> {
-        Self::deserialize(SeqAccessDeserializer::new(list)).map(Some)
+impl<'a, T: Field<'a>> Shape<'a> for Vec<T> {
+    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>> {
+        if next != Peek::Array {
+            return skip(parser);
+        }
+        let mut items = Self::new();
+        parser.array(|parser| T::read(parser).map(|item| items.push(item))).map(|()| Some(items))
     }
 }
 
-impl<'de, T: Shape<'de>> Deserialize<'de> for Lenient<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyType(PhantomData)).map(Self)
-    }
-}
-
-struct AnyType<T>(PhantomData<T>);
-
-impl<'de, T: Shape<'de>> Visitor<'de> for AnyType<T> {
-    type Value = Option<T>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("any JSON value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Option<T>, E> {
-        Ok(None)
-    }
-
-    fn visit_bool<E>(self, flag: bool) -> Result<Option<T>, E> {
-        Ok(T::from_bool(flag))
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<Option<T>, E> {
-        Ok(T::from_number(number as f64))
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<Option<T>, E> {
-        Ok(T::from_number(number as f64))
-    }
-
-    fn visit_f64<E>(self, number: f64) -> Result<Option<T>, E> {
-        Ok(T::from_number(number))
-    }
-
-    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Option<T>, E> {
-        Ok(T::from_text(text.into()))
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Option<T>, E> {
-        Ok(T::from_text(text.to_owned().into()))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Option<T>, A::Error> {
-        T::from_map(map)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Option<T>, A::Error> {
-        T::from_list(list)
+impl<'a, T: Field<'a>> Shape<'a> for BTreeMap<Cow<'a, str>, T> {
+    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>> {
+        if next != Peek::Object {
+            return skip(parser);
+        }
+        let mut entries = Self::new();
+        parser
+            .entries(|key, parser| T::read(parser).map(|value| _ = entries.insert(key, value)))
+            .map(|()| Some(entries))
     }
 }

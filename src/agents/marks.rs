@@ -3,16 +3,20 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde_json::value::RawValue;
+use super::lenient::{Field, Lenient, Raw, Shape, decode};
+use super::parser::{Parser, Result};
 
-use super::lenient::{Key, Lenient, Shape, decode};
-
+/// Few keys are ever looked up, so a list is quicker than a map.
 #[derive(Default)]
-pub struct Marks<'a>(BTreeMap<Key<'a>, Option<&'a RawValue>>);
+pub struct Marks<'a>(Vec<(Cow<'a, str>, Raw<'a>)>);
 
 impl<'a> Marks<'a> {
-    pub fn parse(json: &'a str) -> serde_json::Result<Self> {
-        serde_json::from_str(json).map(Self)
+    pub fn parse(json: &'a str) -> Result<Self> {
+        let mut entries = Vec::new();
+        Parser::whole(json, |parser| {
+            parser.entries(|key, parser| Raw::read(parser).map(|raw| entries.push((key, raw))))
+        })?;
+        Ok(Self(entries))
     }
 
     /// Empty unless the text is a JSON object.
@@ -21,13 +25,13 @@ impl<'a> Marks<'a> {
     }
 
     /// Empty unless the value is an object.
-    pub fn of_value(raw: Option<&'a RawValue>) -> Self {
-        raw.map(|raw| Self::of(raw.get())).unwrap_or_default()
+    pub fn of_value(raw: Raw<'a>) -> Self {
+        raw.map(Self::of).unwrap_or_default()
     }
 
-    /// For an object whose keys are data.
-    pub fn entries(self) -> impl Iterator<Item = (Cow<'a, str>, Option<&'a RawValue>)> {
-        self.0.into_iter().map(|(key, value)| (key.0, value))
+    /// For an object whose keys are data. They come sorted.
+    pub fn entries(self) -> impl Iterator<Item = (Cow<'a, str>, Raw<'a>)> {
+        BTreeMap::from_iter(self.0).into_iter()
     }
 
     /// Whether the key is there, and not null.
@@ -51,11 +55,11 @@ impl<'a> Marks<'a> {
 
     /// Whether the keys are all there, in this order and with other values than null.
     pub fn has_in_order(&self, keys: &[&'a str]) -> bool {
-        let place = |key: &&'a str| self.raw(key).map(|raw| raw.get().as_ptr());
+        let place = |key: &&'a str| self.raw(key).map(str::as_ptr);
         keys.iter().all(|key| self.has(key)) && keys.iter().map(place).is_sorted()
     }
 
-    pub fn raw(&self, key: &'a str) -> Option<&'a RawValue> {
-        *self.0.get(&Key(key.into()))?
+    pub fn raw(&self, key: &'a str) -> Raw<'a> {
+        self.0.iter().rfind(|(own, _)| own == key)?.1
     }
 }

@@ -15,6 +15,7 @@ mod lenient;
 mod marks;
 mod markup;
 mod opencode;
+mod parser;
 mod qwen;
 mod reader;
 mod runs;
@@ -27,6 +28,8 @@ pub use marks::Marks;
 pub use reader::{
     BRIEF_SILENCE, Children, Context, Extent, LONG_SILENCE, Line, Placement, Reader, Step, Timeout, Urgency,
 };
+#[cfg(test)]
+pub use {lenient::Fields, parser::FieldReader};
 
 /// The registry. Formats are tried in this order, so an agent that imitates another's lines stands before it.
 pub static ALL: &[&Agent] =

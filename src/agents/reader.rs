@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::lenient::Fields;
 use super::{Emitter, Marks};
 use crate::model::attribute::Name;
 use crate::model::content::Policy;
@@ -33,13 +34,11 @@ pub trait Reader: Default + Serialize + DeserializeOwned + Send + 'static {
     /// Of its saved form. Raise it for a change that a default for a new field cannot bridge.
     const VERSION: u32 = 1;
 
-    type Line<'a>: Line + Send;
+    /// It may be parsed on any thread, ahead of [`Self::handle_line`].
+    type Line<'a>: Line + Fields<'a> + Send;
 
     /// Whether a line has a mark that only this format has. The first such line settles its file's format.
     fn detect(marks: &Marks) -> bool;
-
-    /// Fails only for broken JSON. It may run on any thread, ahead of [`Self::handle_line`].
-    fn parse(json: &str) -> serde_json::Result<Self::Line<'_>>;
 
     /// For formats with child files: what a file is. Its lines are tried in order until one tells.
     fn place(_path: &Path, _line: &Self::Line<'_>) -> Option<Placement> {

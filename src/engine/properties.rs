@@ -10,7 +10,9 @@ use proptest::test_runner::RngSeed;
 use serde::{Deserialize, Serialize};
 
 use super::{Amount, Cursor, Engine, Io, Key, NothingSaved, Origin, Progress, Source, conversation_key};
-use crate::agents::{self, Context, Decoder, Emitter, Extent, Format, Marks, Reader, Step, Timeout, Urgency};
+use crate::agents::{
+    self, Context, Decoder, Emitter, Extent, FieldReader, Fields, Format, Marks, Reader, Step, Timeout, Urgency,
+};
 use crate::framing::DecoderState;
 use crate::model::attribute::Name;
 use crate::model::event::{Event, NodeId};
@@ -23,8 +25,9 @@ const START: Time = Time(1_000_000_000_000);
 /// Stands in for a deadline: no test here needs nearly as many.
 const MAX_OFFERS: usize = 200_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum Wish {
+    #[default]
     Use,
     /// As a reader should: only while it may.
     Wait,
@@ -38,7 +41,7 @@ enum Wish {
     OpenForEver,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 struct Line {
     millis: u64,
     wish: Wish,
@@ -53,6 +56,15 @@ thread_local! {
 struct Scripted {
     is_open: bool,
     is_stuck: bool,
+}
+
+impl<'a> Fields<'a> for Line {
+    fn reader_of(key: &[u8]) -> FieldReader<'a, Self> {
+        match key {
+            b"millis" => |line, parser| parser.raw().map(|raw| line.millis = raw.parse().unwrap()),
+            _ => |line, parser| parser.raw().map(|raw| line.wish = serde_json::from_str(raw).unwrap()),
+        }
+    }
 }
 
 impl agents::Line for Line {
@@ -73,10 +85,6 @@ impl Reader for Scripted {
 
     fn detect(_: &Marks) -> bool {
         false
-    }
-
-    fn parse(json: &str) -> serde_json::Result<Line> {
-        serde_json::from_str(json)
     }
 
     fn handle_line(&mut self, line: &Line, context: &Context, out: &mut Emitter) -> Step {

@@ -254,16 +254,6 @@ pub fn to_text(json: &[u8]) -> Cow<'_, str> {
     }
 }
 
-/// The record with `null` for the number that `error` found too large, as `1e999` is.
-pub fn without_huge_number(json: &str, error: &serde_json::Error) -> Option<String> {
-    error.to_string().starts_with("number out of range").then_some(())?;
-    let at =
-        json.split_inclusive('\n').take(error.line().checked_sub(1)?).map(str::len).sum::<usize>() + error.column();
-    let is_in_number = |c: char| c.is_ascii_digit() || "+-.eE".contains(c);
-    let (before, after) = json.split_at_checked(at.checked_sub(1)?)?;
-    Some(format!("{}null{}", before.trim_end_matches(is_in_number), after.trim_start_matches(is_in_number)))
-}
-
 enum Half {
     High,
     Low,

@@ -2,28 +2,23 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
-use crate::agents::lenient::{Count, Fields, Flag, Number, Object, Str, decode};
+use crate::agents::lenient::{Count, Flag, Number, Object, Raw, Str, decode, object};
 use crate::model::event::{Tokens, Usage};
 use crate::model::time::Time;
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub struct Entry<'a> {
-    pub id: Str<'a>,
-    #[serde(rename = "type")]
-    pub kind: Str<'a>,
-    pub time: Object<Clock>,
-    pub thread_id: Str<'a>,
-    pub context: Object<Context<'a>>,
-    #[serde(alias = "data")]
-    pub payload: Object<Body<'a>>,
-    pub billing: Object<Billing<'a>>,
-    /// These two are on a v2 log's header.
-    pub session_id: Str<'a>,
-    pub forked_from: Object<Fork<'a>>,
+object! {
+    Entry<'a> {
+        id: Str<'a> = "id",
+        kind: Str<'a> = "type",
+        time: Object<Clock> = "time",
+        thread_id: Str<'a> = "threadId",
+        context: Object<Context<'a>> = "context",
+        payload: Object<Body<'a>> = "payload" | "data",
+        billing: Object<Billing<'a>> = "billing",
+        /// These two are on a v2 log's header.
+        session_id: Str<'a> = "sessionId",
+        forked_from: Object<Fork<'a>> = "forkedFrom",
+    }
 }
 
 impl Entry<'_> {
@@ -40,24 +35,24 @@ impl Entry<'_> {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Clock {
-    ms: Count,
-    seq: Count,
+object! {
+    Clock {
+        ms: Count = "ms",
+        seq: Count = "seq",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub struct Context<'a> {
-    session_id: Str<'a>,
-    pub span_id: Str<'a>,
+object! {
+    Context<'a> {
+        session_id: Str<'a> = "sessionId",
+        span_id: Str<'a> = "spanId",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Fork<'a> {
-    at: Option<&'a RawValue>,
+object! {
+    Fork<'a> {
+        at: Raw<'a> = "at",
+    }
 }
 
 impl Fork<'_> {
@@ -67,46 +62,43 @@ impl Fork<'_> {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub struct Body<'a> {
-    pub id: Str<'a>,
-    pub command_id: Str<'a>,
-    pub content: Str<'a>,
-    pub text: Str<'a>,
-    pub thinking: Str<'a>,
-    pub prompt: Str<'a>,
-    pub mode: Str<'a>,
-    pub entry: Option<&'a RawValue>,
-    pub lang: Str<'a>,
-    pub code: Str<'a>,
-    pub cwd: Str<'a>,
-    pub data: Str<'a>,
-    pub kind: Str<'a>,
-    pub message: Str<'a>,
-    pub reason: Str<'a>,
-    error: Option<&'a RawValue>,
-    pub fault: Object<Fault<'a>>,
-    duration_ms: Number,
-    pub billing: Object<Billing<'a>>,
-    pub meta: Object<Billing<'a>>,
-    pub provider: Str<'a>,
-    pub model: Str<'a>,
-    pub stop_reason: Str<'a>,
-    pub attempt: Count,
-    pub max_attempts: Count,
-    pub status: Count,
-    pub delay_ms: Count,
-    #[serde(alias = "version")]
-    pub agent_version: Str<'a>,
-    pub chunk: Object<Chunk<'a>>,
-    #[serde(rename = "for")]
-    pub answers: Str<'a>,
-    pub ok: Flag,
-    #[serde(rename = "fn")]
-    pub function: Str<'a>,
-    pub args: Option<&'a RawValue>,
-    pub result: Option<&'a RawValue>,
+object! {
+    Body<'a> {
+        id: Str<'a> = "id",
+        command_id: Str<'a> = "commandId",
+        content: Str<'a> = "content",
+        text: Str<'a> = "text",
+        thinking: Str<'a> = "thinking",
+        prompt: Str<'a> = "prompt",
+        mode: Str<'a> = "mode",
+        entry: Raw<'a> = "entry",
+        lang: Str<'a> = "lang",
+        code: Str<'a> = "code",
+        cwd: Str<'a> = "cwd",
+        data: Str<'a> = "data",
+        kind: Str<'a> = "kind",
+        message: Str<'a> = "message",
+        reason: Str<'a> = "reason",
+        error: Raw<'a> = "error",
+        fault: Object<Fault<'a>> = "fault",
+        duration_ms: Number = "durationMs",
+        billing: Object<Billing<'a>> = "billing",
+        meta: Object<Billing<'a>> = "meta",
+        provider: Str<'a> = "provider",
+        model: Str<'a> = "model",
+        stop_reason: Str<'a> = "stopReason",
+        attempt: Count = "attempt",
+        max_attempts: Count = "maxAttempts",
+        status: Count = "status",
+        delay_ms: Count = "delayMs",
+        agent_version: Str<'a> = "agentVersion" | "version",
+        chunk: Object<Chunk<'a>> = "chunk",
+        answers: Str<'a> = "for",
+        ok: Flag = "ok",
+        function: Str<'a> = "fn",
+        args: Raw<'a> = "args",
+        result: Raw<'a> = "result",
+    }
 }
 
 impl<'a> Body<'a> {
@@ -116,7 +108,7 @@ impl<'a> Body<'a> {
 
     /// The kind and the message of an error, which is a string or an object. The rest of it holds paths and source.
     pub fn error(&self) -> (String, String) {
-        match decode::<Fields<Fault>>(self.error).get() {
+        match decode::<Box<Fault>>(self.error).get() {
             Some(fault) => (fault.kind.text().to_owned(), fault.message.text().to_owned()),
             None => (String::new(), {
                 let text: Str<'a> = decode(self.error);
@@ -126,34 +118,33 @@ impl<'a> Body<'a> {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Fault<'a> {
-    kind: Str<'a>,
-    pub code: Str<'a>,
-    pub message: Str<'a>,
-    pub model: Str<'a>,
-    pub status: Count,
+object! {
+    Fault<'a> {
+        kind: Str<'a> = "kind",
+        code: Str<'a> = "code",
+        message: Str<'a> = "message",
+        model: Str<'a> = "model",
+        status: Count = "status",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Chunk<'a> {
-    pub of: Str<'a>,
-    #[serde(rename = "final")]
-    pub is_last: Flag,
+object! {
+    Chunk<'a> {
+        of: Str<'a> = "of",
+        is_last: Flag = "final",
+    }
 }
 
-/// What one model call used, or a turn in all.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub struct Billing<'a> {
-    pub provider: Str<'a>,
-    pub model: Str<'a>,
-    pub request_id: Str<'a>,
-    pub duration_ms: Count,
-    tokens: Object<TokenCounts>,
-    cost: Object<Cost>,
+object! {
+    /// What one model call used, or a turn in all.
+    Billing<'a> {
+        provider: Str<'a> = "provider",
+        model: Str<'a> = "model",
+        request_id: Str<'a> = "requestId",
+        duration_ms: Count = "durationMs",
+        tokens: Object<TokenCounts> = "tokens",
+        cost: Object<Cost> = "cost",
+    }
 }
 
 impl Billing<'_> {
@@ -171,17 +162,16 @@ impl Billing<'_> {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct TokenCounts {
-    #[serde(rename = "in")]
-    input: Count,
-    out: Count,
-    cached_in: Count,
+object! {
+    TokenCounts {
+        input: Count = "in",
+        out: Count = "out",
+        cached_in: Count = "cachedIn",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Cost {
-    total: Number,
+object! {
+    Cost {
+        total: Number = "total",
+    }
 }

@@ -30,7 +30,7 @@ pub static AGENT: Agent = Agent {
     spawning_tools: &[],
 };
 
-impl Line for Box<Entry<'_>> {
+impl Line for Entry<'_> {
     fn conversation(&self) -> Option<&str> {
         Entry::conversation(self)
     }
@@ -44,14 +44,10 @@ impl Reader for ThreadReader {
     const FORMAT: &str = "axon-thread";
     const EXTENT: Extent = Extent::AnyFile;
 
-    type Line<'a> = Box<Entry<'a>>;
+    type Line<'a> = Entry<'a>;
 
     fn detect(marks: &Marks) -> bool {
         marks.text("type").contains(':') && marks.has("threadId") && marks.has("payload")
-    }
-
-    fn parse(json: &str) -> serde_json::Result<Self::Line<'_>> {
-        serde_json::from_str(json)
     }
 
     fn handle_line(&mut self, entry: &Self::Line<'_>, context: &Context, out: &mut Emitter) -> Step {
@@ -76,16 +72,12 @@ impl Reader for LogReader {
     /// What `axon.stream()` yields has the id of its session's log, and only a part of its events.
     const EXTENT: Extent = Extent::OneFile;
 
-    type Line<'a> = Box<Entry<'a>>;
+    type Line<'a> = Entry<'a>;
 
     fn detect(marks: &Marks) -> bool {
         let kind = marks.text("type");
         let has_time = || marks.object("time").get::<u64>("ms").is_some();
         kind == "session:header" || kind.contains(':') && marks.has("data") && has_time()
-    }
-
-    fn parse(json: &str) -> serde_json::Result<Self::Line<'_>> {
-        serde_json::from_str(json)
     }
 
     fn handle_line(&mut self, entry: &Self::Line<'_>, context: &Context, out: &mut Emitter) -> Step {

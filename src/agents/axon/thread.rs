@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{Billing, Body, Entry};
 use super::{Fragments, MAIN_AGENT, SUBAGENT, describe_command, kinds};
-use crate::agents::lenient::{Fields, Object, decode};
+use crate::agents::lenient::{Object, decode};
 use crate::agents::{Emitter, Step, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name};
 use crate::model::content::{Kind, Policy};
@@ -163,7 +163,7 @@ impl ThreadReader {
                 };
             }
             agent = self.subagent(agent, body, out);
-            inner = Some(decode::<Fields<Entry>>(body.entry));
+            inner = Some(decode::<Box<Entry>>(body.entry));
         }
     }
 

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::attendance::asks_person;
@@ -13,7 +12,7 @@ use super::process::Client;
 use super::session::Session;
 use super::wording;
 use crate::agents::Emitter;
-use crate::agents::lenient::{Count, Fields, Flag, Object, Str, decode};
+use crate::agents::lenient::{Count, Flag, Object, Raw, Str, decode, object};
 use crate::model::attribute::{Attribute, Attributes, Name, clip, name};
 use crate::model::content::Kind;
 use crate::model::event::{Ending, ErrorType, Event, NodeId, Note};
@@ -83,25 +82,25 @@ pub fn fingerprint(text: &str) -> u64 {
     xxh3_64(text.trim().as_bytes())
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Input<'a> {
-    command: Str<'a>,
-    file_path: Str<'a>,
-    notebook_path: Str<'a>,
-    pattern: Str<'a>,
-    url: Str<'a>,
-    query: Str<'a>,
-    skill: Str<'a>,
-    subject: Str<'a>,
-    summary: Str<'a>,
-    description: Str<'a>,
-    path: Str<'a>,
-    prompt: Str<'a>,
-    message: Str<'a>,
-    subagent_type: Str<'a>,
-    to: Str<'a>,
-    recipient: Str<'a>,
+object! {
+    Input<'a> {
+        command: Str<'a> = "command",
+        file_path: Str<'a> = "file_path",
+        notebook_path: Str<'a> = "notebook_path",
+        pattern: Str<'a> = "pattern",
+        url: Str<'a> = "url",
+        query: Str<'a> = "query",
+        skill: Str<'a> = "skill",
+        subject: Str<'a> = "subject",
+        summary: Str<'a> = "summary",
+        description: Str<'a> = "description",
+        path: Str<'a> = "path",
+        prompt: Str<'a> = "prompt",
+        message: Str<'a> = "message",
+        subagent_type: Str<'a> = "subagent_type",
+        to: Str<'a> = "to",
+        recipient: Str<'a> = "recipient",
+    }
 }
 
 impl Input<'_> {
@@ -113,32 +112,30 @@ impl Input<'_> {
 
     fn describe(&self, call: NodeId, block: &Block, out: &mut Emitter) {
         out.describe(call, Attribute::Summary, self.gist().and_then(|gist| out.policy.summary(Kind::ToolInput, gist)));
-        out.describe(call, Attribute::Arguments, block.input.and_then(|raw| out.policy.arguments(raw.get())));
+        out.describe(call, Attribute::Arguments, block.input.and_then(|raw| out.policy.arguments(raw)));
     }
 }
 
 /// Gives a call its summary and its arguments.
 pub fn describe_input(call: NodeId, block: &Block, out: &mut Emitter) {
-    decode::<Fields<Input>>(block.input).get().unwrap_or(&Input::default()).describe(call, block, out);
+    decode::<Box<Input>>(block.input).get().unwrap_or(&Input::default()).describe(call, block, out);
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct ResultDetails<'a> {
-    status: Str<'a>,
-    agent_id: Str<'a>,
-    resumed_agent_id: Str<'a>,
-    agent_type: Str<'a>,
-    /// `name`, `teammate_id` and `has_own_process` describe a teammate.
-    name: Str<'a>,
-    #[serde(rename = "agent_id")]
-    teammate_id: Str<'a>,
-    #[serde(rename = "is_splitpane")]
-    has_own_process: Flag,
-    is_async: Flag,
-    total_duration_ms: Count,
-    content: Option<&'a RawValue>,
-    result: Option<&'a RawValue>,
+object! {
+    ResultDetails<'a> {
+        status: Str<'a> = "status",
+        agent_id: Str<'a> = "agentId",
+        resumed_agent_id: Str<'a> = "resumedAgentId",
+        agent_type: Str<'a> = "agentType",
+        /// `name`, `teammate_id` and `has_own_process` describe a teammate.
+        name: Str<'a> = "name",
+        teammate_id: Str<'a> = "agent_id",
+        has_own_process: Flag = "is_splitpane",
+        is_async: Flag = "isAsync",
+        total_duration_ms: Count = "totalDurationMs",
+        content: Raw<'a> = "content",
+        result: Raw<'a> = "result",
+    }
 }
 
 /// What the result of a call says of its subagent.
@@ -155,7 +152,7 @@ pub struct Returned<'a> {
     text: String,
     /// The subagent's report, if the result has it in a field of its own. It is decoded only when needed, which is
     /// seldom.
-    own_words: Option<&'a RawValue>,
+    own_words: Raw<'a>,
 }
 
 impl<'a> Returned<'a> {
@@ -164,7 +161,7 @@ impl<'a> Returned<'a> {
         if !call.may_delegate() && call.subagent.is_none() && !call.inferred {
             return None;
         }
-        let details = decode::<Fields<ResultDetails>>(line.tool_use_result);
+        let details = decode::<Box<ResultDetails>>(line.tool_use_result);
         let absent = ResultDetails::default();
         let details = details.get().unwrap_or(&absent);
         let text = text_of(block.content);
@@ -233,13 +230,11 @@ impl Session {
             out.emit(Event::CallStarted { call: call.node, agent, tool, id });
         }
 
-        let input = decode::<Fields<Input>>(block.input);
+        let input = decode::<Box<Input>>(block.input);
         let absent = Input::default();
         let input = input.get().unwrap_or(&absent);
         // A command's description is worded anew each time.
-        if let Some(arguments) =
-            input.command.get().filter(|_| &*call.tool == "Bash").or(block.input.map(RawValue::get))
-        {
+        if let Some(arguments) = input.command.get().filter(|_| &*call.tool == "Bash").or(block.input) {
             out.fingerprint(call.node, arguments);
         }
         if asks_person(&call.tool) {
@@ -388,10 +383,10 @@ impl Session {
 
     /// How a call ends whose result is marked as an error: interrupted, denied or failed.
     fn ending_of_error(&mut self, agent: NodeId, call: &Call, block: &Block, line: &Line, out: &mut Emitter) -> Ending {
-        #[derive(Default, Deserialize)]
-        #[serde(default, bound(deserialize = "'de: 'a"))]
-        struct Meta<'a> {
-            non_execution_kind: Str<'a>,
+        object! {
+            Meta<'a> {
+                non_execution_kind: Str<'a> = "non_execution_kind",
+            }
         }
         let text = text_of(block.content);
         let is_stopped = call.may_delegate() && wording::is_cancelled(&text)

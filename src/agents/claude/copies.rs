@@ -71,7 +71,7 @@ fn mix(seed: u64, parts: &[&str]) -> u64 {
 /// does no harm twice has none.
 fn hashes<'a>(line: &'a Line, json: &str) -> impl Iterator<Item = u64> + use<'a> {
     let (kind, time) = (line.kind.text(), line.time().map(|time| time.0));
-    let content = line.content.map_or("", |content| content.get());
+    let content = line.content.unwrap_or_default();
     let whole = match (kind, time) {
         ("cost-state", _) => Some(xxh3_64_with_seed(json.as_bytes(), 0)),
         ("system" | "queue-operation", Some(time)) => {

@@ -5,7 +5,7 @@ use super::index::Key;
 use super::line::{Line, Progress};
 use super::prompts::opening;
 use super::transcript::TranscriptReader;
-use crate::agents::lenient::{Fields, decode};
+use crate::agents::lenient::decode;
 use crate::agents::{Context, Emitter, Step, Urgency};
 use crate::model::attribute::{Name, name};
 use crate::model::event::{Ending, NodeId};
@@ -39,7 +39,7 @@ impl TranscriptReader {
                 _ => feed.from_progress = true,
             }
         }
-        let message = decode::<Fields<Line>>(data.message);
+        let message = decode::<Box<Line>>(data.message);
         let Some(message) = message.get() else { return Step::Ignored };
         self.unless_copy(Some(call_id), message, context, |reader| reader.inline_line(node, message, context, out))
     }
@@ -63,7 +63,7 @@ impl TranscriptReader {
         let id = id.or(past.map(|past| past.id.clone()));
         let has_file =
             id.as_ref().is_some_and(|id| self.session.subagent(id).is_some() || self.unlinked.get(id).is_some());
-        let message = decode::<Fields<Line>>(data.message);
+        let message = decode::<Box<Line>>(data.message);
         let message = message.get().filter(|message| !has_file && !self.copies.has(Some(call_id), message, ""))?;
         if message.tool_results().next().is_some_and(|result| self.is_late(None, result)) {
             return None;

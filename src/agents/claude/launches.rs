@@ -9,7 +9,7 @@ use super::line::Line;
 use super::prompts::{Prompt, opening};
 use super::transcript::TranscriptReader;
 use super::wording;
-use crate::agents::lenient::{Fields, Str, decode, object};
+use crate::agents::lenient::{Str, decode, object};
 use crate::agents::{Context, Emitter, Step};
 use crate::model::attribute::{Name, clip};
 use crate::model::event::{Ending, ErrorType, Event, NodeId};
@@ -54,10 +54,10 @@ impl TranscriptReader {
         let (Some(call), Some(details)) = (self.session.calls.get(&node), line.tool_use_result) else { return };
         let may_launch = match &*call.tool {
             // Most results of a shell are long, and no receipts.
-            "Bash" | "PowerShell" => memchr::memmem::rfind(details.get().as_bytes(), b"\"backgroundTaskId\"").is_some(),
+            "Bash" | "PowerShell" => memchr::memmem::rfind(details.as_bytes(), b"\"backgroundTaskId\"").is_some(),
             tool => matches!(tool, "Monitor" | "Workflow") || call.inferred,
         };
-        let receipt = decode::<Fields<Receipt>>(may_launch.then_some(details));
+        let receipt = decode::<Box<Receipt>>(may_launch.then_some(details));
         let (Some(receipt), Some(run)) = (receipt.get(), self.session.agents.get(&agent).map(|agent| agent.run)) else {
             return;
         };

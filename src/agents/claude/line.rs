@@ -4,11 +4,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
-use serde::de::SeqAccess;
-use serde_json::value::RawValue;
+use jiter::Peek;
 
-use crate::agents::lenient::{Count, Fields, Flag, Lenient, Number, Object, Shape, Str, decode, object};
+use crate::agents::lenient::{Count, Flag, Lenient, Number, Object, Raw, Shape, Str, decode, object};
+use crate::agents::parser::{Parser, Result};
 use crate::model::time::Time;
 
 object! {
@@ -25,8 +24,8 @@ object! {
         agent_id: Str<'a> = "agent_id" | "agentId",
         subagent_type: Str<'a> = "subagent_type",
         task_description: Str<'a> = "task_description",
-        tool_use_result: Option<&'a RawValue> = "tool_use_result" | "toolUseResult",
-        tool_result_meta: Option<&'a RawValue> = "tool_result_meta",
+        tool_use_result: Raw<'a> = "tool_use_result" | "toolUseResult",
+        tool_result_meta: Raw<'a> = "tool_result_meta",
         cwd: Str<'a> = "cwd",
         version: Str<'a> = "version",
         git_branch: Str<'a> = "gitBranch",
@@ -44,7 +43,7 @@ object! {
     }
     rare RareFields {
         is_api_error_message: Flag = "is_api_error_message" | "isApiErrorMessage",
-        error: Option<&'a RawValue> = "error",
+        error: Raw<'a> = "error",
         api_error_status: Count = "api_error_status" | "apiErrorStatus",
         is_aborted: Flag = "aborted" | "isAbortedMidStream",
         supersedes: Lenient<Vec<Str<'a>>> = "supersedes",
@@ -55,27 +54,27 @@ object! {
 
         task_type: Str<'a> = "task_type",
         parent_task_id: Str<'a> = "parent_task_id",
-        prompt: Option<&'a RawValue> = "prompt",
+        prompt: Raw<'a> = "prompt",
         is_backgrounded: Flag = "is_backgrounded",
         spawn_depth: Count = "spawn_depth",
         status: Str<'a> = "status",
-        summary: Option<&'a RawValue> = "summary",
+        summary: Raw<'a> = "summary",
         patch: Object<Patch<'a>> = "patch",
         failure: Object<Failure<'a>> = "failure",
-        workflow_progress: Option<&'a RawValue> = "workflow_progress",
-        turn_limit: Option<&'a RawValue> = "turn_limit",
+        workflow_progress: Raw<'a> = "workflow_progress",
+        turn_limit: Raw<'a> = "turn_limit",
 
         attempt: Count = "attempt" | "retryAttempt",
         max_retries: Count = "max_retries" | "maxRetries",
         retry_delay_ms: Count = "retry_delay_ms" | "retryInMs",
         error_status: Count = "error_status",
-        subagent_retry: Option<&'a RawValue> = "subagent_retry",
+        subagent_retry: Raw<'a> = "subagent_retry",
         tool_name: Str<'a> = "tool_name",
         hook_name: Str<'a> = "hook_name",
         hook_event: Str<'a> = "hook_event",
         exit_code: Count = "exit_code",
         outcome: Str<'a> = "outcome",
-        output: Option<&'a RawValue> = "output",
+        output: Raw<'a> = "output",
         compact_metadata: Object<Compaction<'a>> = "compact_metadata" | "compactMetadata",
         compact_error: Str<'a> = "compact_error",
         trigger: Str<'a> = "trigger",
@@ -87,15 +86,15 @@ object! {
 
         is_error: Flag = "is_error",
         stop_reason: Str<'a> = "stop_reason",
-        structured_output: Option<&'a RawValue> = "structured_output",
+        structured_output: Raw<'a> = "structured_output",
         terminal_reason: Str<'a> = "terminal_reason",
-        result: Option<&'a RawValue> = "result",
+        result: Raw<'a> = "result",
         errors: Lenient<Vec<Str<'a>>> = "errors",
         duration_ms: Count = "duration_ms",
         num_turns: Count = "num_turns",
         total_cost_usd: Number = "total_cost_usd" | "totalCostUSD",
-        model_usage: Object<ModelUsages<'a>> = "modelUsage",
-        model_usage_since_last_result: Object<ModelUsages<'a>> = "model_usage_since_last_result",
+        model_usage: Lenient<ModelUsages<'a>> = "modelUsage",
+        model_usage_since_last_result: Lenient<ModelUsages<'a>> = "model_usage_since_last_result",
 
         is_compact_summary: Flag = "isCompactSummary",
         tool_denial_kind: Str<'a> = "toolDenialKind",
@@ -108,13 +107,13 @@ object! {
         starts_no_turn: Flag = "queueTranscriptOnly",
         wakeup_source: Str<'a> = "wakeupSource",
         prevents_continuation: Flag = "preventContinuation" | "preventedContinuation",
-        permission_decision: Option<&'a RawValue> = "permissionDecision",
+        permission_decision: Raw<'a> = "permissionDecision",
         is_declined_by_person: Flag = "toolDenialByPerson",
         pending_subagents: Count = "pendingBackgroundAgentCount",
         launched_agent: Str<'a> = "launchedAgentId",
         team: Str<'a> = "teamName",
         teammate: Str<'a> = "agentName",
-        content: Option<&'a RawValue> = "content",
+        content: Raw<'a> = "content",
     }
 }
 
@@ -125,7 +124,7 @@ impl<'a> Line<'a> {
 
     pub fn message(&self) -> Option<&Message<'a>> {
         match self.message.as_ref()? {
-            MessageField::Message(message) => Some(message.get()),
+            MessageField::Message(message) => Some(message),
             MessageField::Text(_) => None,
         }
     }
@@ -161,17 +160,17 @@ impl<'a> Line<'a> {
 /// `message` is an API message on most lines, and a sentence on some.
 #[derive(Debug)]
 pub enum MessageField<'a> {
-    Message(Fields<Message<'a>>),
+    Message(Box<Message<'a>>),
     Text(Cow<'a, str>),
 }
 
-impl<'de: 'a, 'a> Shape<'de> for MessageField<'a> {
-    fn from_text(text: Cow<'de, str>) -> Option<Self> {
-        Some(Self::Text(text))
-    }
-
-    fn from_map<A: serde::de::MapAccess<'de>>(map: A) -> Result<Option<Self>, A::Error> {
-        Ok(Fields::from_map(map)?.map(Self::Message))
+impl<'a> Shape<'a> for MessageField<'a> {
+    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>> {
+        Ok(if next == Peek::String {
+            Some(Self::Text(parser.string()?))
+        } else {
+            Box::read(next, parser)?.map(Self::Message)
+        })
     }
 }
 
@@ -201,20 +200,20 @@ impl<'a> Content<'a> {
     }
 }
 
-impl<'de: 'a, 'a> Shape<'de> for Content<'a> {
-    fn from_text(text: Cow<'de, str>) -> Option<Self> {
-        let block = Block { kind: Lenient(Some("text".into())), text: Lenient(Some(text)), ..Block::default() };
-        Some(Self(vec![Lenient(Some(Fields::new(block)))]))
-    }
-
-    fn from_list<A: SeqAccess<'de>>(list: A) -> Result<Option<Self>, A::Error> {
-        Ok(Vec::from_list(list)?.map(Self))
+impl<'a> Shape<'a> for Content<'a> {
+    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>> {
+        if next != Peek::String {
+            return Ok(Vec::read(next, parser)?.map(Self));
+        }
+        let block =
+            Block { kind: Lenient(Some("text".into())), text: Lenient(Some(parser.string()?)), ..Block::default() };
+        Ok(Some(Self(vec![Lenient(Some(block.into()))])))
     }
 }
 
 /// The text of an undecoded value that is a string or a list of blocks.
-pub fn text_of(raw: Option<&RawValue>) -> String {
-    if raw.is_some_and(|raw| raw.get().starts_with('"')) {
+pub fn text_of(raw: Raw) -> String {
+    if raw.is_some_and(|raw| raw.starts_with('"')) {
         return decode::<Cow<str>>(raw).0.unwrap_or_default().into_owned();
     }
     decode::<Content>(raw).as_ref().map(|content| content.text().into_owned()).unwrap_or_default()
@@ -227,23 +226,23 @@ object! {
         thinking: Str<'a> = "thinking",
         id: Str<'a> = "id",
         name: Str<'a> = "name",
-        input: Option<&'a RawValue> = "input",
+        input: Raw<'a> = "input",
         tool_use_id: Str<'a> = "tool_use_id",
-        content: Option<&'a RawValue> = "content",
+        content: Raw<'a> = "content",
         is_error: Flag = "is_error",
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct CacheWrites {
-    pub ephemeral_1h_input_tokens: Count,
+object! {
+    CacheWrites {
+        ephemeral_1h_input_tokens: Count = "ephemeral_1h_input_tokens",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct OutputDetails {
-    pub thinking_tokens: Count,
+object! {
+    OutputDetails {
+        thinking_tokens: Count = "thinking_tokens",
+    }
 }
 
 object! {
@@ -254,7 +253,7 @@ object! {
         cache_creation_input_tokens: Count = "cache_creation_input_tokens",
         cache_creation: Object<CacheWrites> = "cache_creation",
         output_details: Object<OutputDetails> = "output_tokens_details",
-        iterations: Option<&'a RawValue> = "iterations",
+        iterations: Raw<'a> = "iterations",
         kind: Str<'a> = "type",
         model: Str<'a> = "model",
     }
@@ -276,92 +275,86 @@ object! {
 
 pub type ModelUsages<'a> = BTreeMap<Cow<'a, str>, Object<ModelUsage<'a>>>;
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub struct ModelUsage<'a> {
-    pub provider: Str<'a>,
-    pub input_tokens: Count,
-    pub output_tokens: Count,
-    pub cache_read_input_tokens: Count,
-    pub cache_creation_input_tokens: Count,
-    #[serde(rename = "costUSD")]
-    pub cost: Number,
+object! {
+    ModelUsage<'a> {
+        provider: Str<'a> = "provider",
+        input_tokens: Count = "inputTokens",
+        output_tokens: Count = "outputTokens",
+        cache_read_input_tokens: Count = "cacheReadInputTokens",
+        cache_creation_input_tokens: Count = "cacheCreationInputTokens",
+        cost: Number = "costUSD",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct StreamEvent<'a> {
-    #[serde(rename = "type")]
-    pub kind: Str<'a>,
-    pub message: Object<Message<'a>>,
-    pub delta: Object<Message<'a>>,
-    pub usage: Object<ApiUsage<'a>>,
+object! {
+    StreamEvent<'a> {
+        kind: Str<'a> = "type",
+        message: Object<Message<'a>> = "message",
+        delta: Object<Message<'a>> = "delta",
+        usage: Object<ApiUsage<'a>> = "usage",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Origin<'a> {
-    pub kind: Str<'a>,
+object! {
+    Origin<'a> {
+        kind: Str<'a> = "kind",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Patch<'a> {
-    pub status: Str<'a>,
-    pub end_time: Count,
-    pub error: Str<'a>,
-    pub is_backgrounded: Flag,
+object! {
+    Patch<'a> {
+        status: Str<'a> = "status",
+        end_time: Count = "end_time",
+        error: Str<'a> = "error",
+        is_backgrounded: Flag = "is_backgrounded",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Failure<'a> {
-    pub message: Str<'a>,
-    pub details: Str<'a>,
-    pub status: Count,
+object! {
+    Failure<'a> {
+        message: Str<'a> = "message",
+        details: Str<'a> = "details",
+        status: Count = "status",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Compaction<'a> {
-    pub trigger: Str<'a>,
-    #[serde(alias = "preTokens")]
-    pub pre_tokens: Count,
-    #[serde(alias = "postTokens")]
-    pub post_tokens: Count,
+object! {
+    Compaction<'a> {
+        trigger: Str<'a> = "trigger",
+        pre_tokens: Count = "pre_tokens" | "preTokens",
+        post_tokens: Count = "post_tokens" | "postTokens",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub struct Attachment<'a> {
-    #[serde(rename = "type")]
-    pub kind: Str<'a>,
-    pub prompt: Option<&'a RawValue>,
-    pub hook_name: Str<'a>,
-    pub hook_event: Str<'a>,
-    pub exit_code: Count,
-    pub stdout: Option<&'a RawValue>,
-    pub stderr: Option<&'a RawValue>,
-    /// The budget, in dollars.
-    pub total: Number,
-    /// A structured output.
-    pub data: Option<&'a RawValue>,
+object! {
+    Attachment<'a> {
+        kind: Str<'a> = "type",
+        prompt: Raw<'a> = "prompt",
+        hook_name: Str<'a> = "hookName",
+        hook_event: Str<'a> = "hookEvent",
+        exit_code: Count = "exitCode",
+        stdout: Raw<'a> = "stdout",
+        stderr: Raw<'a> = "stderr",
+        /// The budget, in dollars.
+        total: Number = "total",
+        /// A structured output.
+        data: Raw<'a> = "data",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub struct Progress<'a> {
-    #[serde(rename = "type")]
-    pub kind: Str<'a>,
-    pub agent_id: Str<'a>,
-    pub hook_event: Str<'a>,
-    pub hook_name: Str<'a>,
-    pub message: Option<&'a RawValue>,
+object! {
+    Progress<'a> {
+        kind: Str<'a> = "type",
+        agent_id: Str<'a> = "agentId",
+        hook_event: Str<'a> = "hookEvent",
+        hook_name: Str<'a> = "hookName",
+        message: Raw<'a> = "message",
+    }
 }
 
-#[derive(Debug, Default, serde::Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct ControlRequest<'a> {
-    pub subtype: Str<'a>,
-    pub tool_use_id: Str<'a>,
+object! {
+    ControlRequest<'a> {
+        subtype: Str<'a> = "subtype",
+        tool_use_id: Str<'a> = "tool_use_id",
+    }
 }

@@ -11,7 +11,7 @@ use super::line::Line;
 use super::session::Spawn;
 use super::transcript::TranscriptReader;
 use super::wording;
-use crate::agents::lenient::{Flag, Str};
+use crate::agents::lenient::{Flag, Str, decode, object};
 use crate::agents::{Context, Emitter, LONG_SILENCE, Step, Timeout, Urgency};
 use crate::model::attribute::{Attribute, Name, name};
 use crate::model::content::{Kind, Policy, Text};
@@ -39,21 +39,21 @@ impl LineSource {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Meta<'a> {
-    agent_type: Str<'a>,
-    /// A teammate's type. Its `agentType` is its name.
-    spawned_agent_type: Str<'a>,
-    description: Str<'a>,
-    tool_use_id: Str<'a>,
-    parent_agent_id: Str<'a>,
-    is_whole_turn: Flag,
+object! {
+    Meta<'a> {
+        agent_type: Str<'a> = "agentType",
+        /// A teammate's type. Its `agentType` is its name.
+        spawned_agent_type: Str<'a> = "spawnedAgentType",
+        description: Str<'a> = "description",
+        tool_use_id: Str<'a> = "toolUseId",
+        parent_agent_id: Str<'a> = "parentAgentId",
+        is_whole_turn: Flag = "isWholeTurn",
+    }
 }
 
 impl<'a> Meta<'a> {
     fn parse(sidecar: Option<&'a str>) -> Option<Self> {
-        serde_json::from_str(sidecar?.trim_start_matches('\u{feff}')).ok()
+        decode::<Box<Self>>(Some(sidecar?.trim_start_matches('\u{feff}'))).0.map(|meta| *meta)
     }
 
     fn kind(&self) -> Option<Name> {

@@ -95,10 +95,6 @@ impl Reader for StreamReader {
         }
     }
 
-    fn parse(json: &str) -> serde_json::Result<Self::Line<'_>> {
-        serde_json::from_str(json)
-    }
-
     fn handle_line(&mut self, line: &Self::Line<'_>, context: &Context, out: &mut Emitter) -> Step {
         if self.read(line, context.conversation, out) { Step::Used } else { stream_kinds::unused(line) }
     }

@@ -1,7 +1,7 @@
 //! The events of an agent other than its words: retries, hooks, compactions and notices.
 
 use super::line::{Attachment, Failure, Line, text_of};
-use crate::agents::lenient::{Fields, decode};
+use crate::agents::lenient::decode;
 use crate::model::attribute::{Attribute, Attributes, name};
 use crate::model::content::{Kind, Policy};
 use crate::model::event::Note;
@@ -45,7 +45,7 @@ pub fn stops_agent(hook: &Attributes) -> bool {
 }
 
 pub fn retry(line: &Line) -> Attributes {
-    let status = line.error_status.or_else(|| decode::<Fields<Failure>>(line.error).get()?.status.0);
+    let status = line.error_status.or_else(|| decode::<Box<Failure>>(line.error).get()?.status.0);
     Attributes::default()
         .with(Attribute::Attempt, line.attempt.0)
         .with(Attribute::MaxRetries, line.max_retries.0)

@@ -45,7 +45,7 @@ impl Provider {
 
     /// Whether this changed the provider.
     pub fn read_totals(&mut self, line: &Line) -> bool {
-        let mut models = line.model_usage.get().into_iter().flat_map(|models| models.values());
+        let mut models = line.model_usage.as_ref().into_iter().flat_map(|models| models.values());
         self.set(models.find_map(|model| match model.get()?.provider.text() {
             "bedrock" | "mantle" => Some(BEDROCK),
             "vertex" => Some(VERTEX),

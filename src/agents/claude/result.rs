@@ -7,7 +7,7 @@ use crate::model::event::{Ending, ErrorType};
 
 pub fn answer(line: &Line) -> String {
     let text = text_of(line.result);
-    line.structured_output.filter(|_| text.is_empty()).map_or(text, |output| output.get().to_owned())
+    line.structured_output.filter(|_| text.is_empty()).map_or(text, |output| output.to_owned())
 }
 
 /// `tool_may_end_turn` says whether the last tool is one after which the model need not be asked again.

@@ -10,7 +10,7 @@ use super::process::Client;
 use super::tasks::task_ending;
 use super::transcript::TranscriptReader;
 use super::wording;
-use crate::agents::lenient::{Fields, Object, Str, decode, object};
+use crate::agents::lenient::{Object, Str, decode, object};
 use crate::agents::{Context, Emitter, Step};
 use crate::model::attribute::{Attribute, Name};
 use crate::model::event::{Ending, NodeId};
@@ -58,7 +58,7 @@ impl TranscriptReader {
         let Some(open) = self.session.agents.get_mut(&agent) else { return Step::Used };
         open.answered_at = open.answered_at.max(line.time().unwrap_or_default());
         // An agent that only warms a cache is refused its tools, and stops there.
-        let is_refused = |block: &Block| block.content.is_some_and(|content| content.get() == "\"Warmup\"");
+        let is_refused = |block: &Block| block.content.is_some_and(|content| content == "\"Warmup\"");
         match (open.tool_ends_turn && is_idle, &open.own) {
             _ if is_idle && open.spawn.is_some() && line.tool_results().any(is_refused) => {
                 self.session.set_own_ending(agent, Some(Ending::Unknown), out)
@@ -129,7 +129,7 @@ impl TranscriptReader {
         } else {
             let end = call.started.or(line.time().filter(|_| is_quick))?;
             // A rule that a person once made answers at once.
-            let decision = decode::<Fields<Decision>>(line.permission_decision);
+            let decision = decode::<Box<Decision>>(line.permission_decision);
             decision.get().filter(|it| it.source.text().starts_with("user_") && it.reason.text() != "rule")?;
             end
         };
@@ -143,7 +143,7 @@ impl TranscriptReader {
 /// notification.
 fn stated_end(tool: &str, line: &Line, out: &Emitter) -> Option<(Name, Ending, String)> {
     let stops = matches!(tool, "TaskStop" | "KillShell");
-    let result = decode::<Fields<TaskResult>>(line.tool_use_result.filter(|_| stops || tool == "TaskOutput"));
+    let result = decode::<Box<TaskResult>>(line.tool_use_result.filter(|_| stops || tool == "TaskOutput"));
     let result = result.get()?;
     if stops {
         return Some((result.id.name()?, Ending::Interrupted, String::new()));

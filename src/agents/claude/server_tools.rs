@@ -7,7 +7,7 @@ use super::line::{ApiUsage, Block, Line, text_of};
 use super::message::usage;
 use super::session::Session;
 use crate::agents::Emitter;
-use crate::agents::lenient::{Fields, Object, Str, decode, object};
+use crate::agents::lenient::{Object, Str, decode, object};
 use crate::model::attribute::{Attribute, Attributes, Name};
 use crate::model::content::Kind;
 use crate::model::event::{Ending, ErrorType, Event, ModelCall, NodeId, Note};
@@ -57,7 +57,7 @@ impl Session {
     pub fn start_server_call(&mut self, agent: NodeId, block: &Block, line: &Line, out: &mut Emitter) {
         // The provider's search is a step of the reply, and is billed with it.
         if block.name.text() == "web_search" {
-            let input = decode::<Fields<Details>>(block.input);
+            let input = decode::<Box<Details>>(block.input);
             let query = input.get().and_then(|input| out.policy.text(Kind::ToolInput, input.query.text()));
             let attributes =
                 Attributes::default().with(Attribute::CallId, block.id.name()).with(Attribute::Content, query);
@@ -77,7 +77,7 @@ impl Session {
 
     pub fn end_server_call(&mut self, agent: NodeId, block: &Block, line: &Line, out: &mut Emitter) {
         let Some(tools) = self.agents.get_mut(&agent).map(|agent| &mut agent.server_tools) else { return };
-        let details = decode::<Fields<Details>>(block.content);
+        let details = decode::<Box<Details>>(block.content);
         let error_code = details.get().and_then(|details| details.error_code.get());
         let Some(place) = tools.open.iter().rposition(|call| call.id.as_deref() == block.tool_use_id.id()) else {
             if let Some(code) = error_code.filter(|_| block.kind.text() == "web_search_tool_result") {

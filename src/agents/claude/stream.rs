@@ -13,7 +13,7 @@ use super::repeats::Repeats;
 use super::session::Session;
 use super::tasks::Announcement;
 use super::{notes, result, stream_kinds, wording};
-use crate::agents::lenient::{Fields, decode};
+use crate::agents::lenient::decode;
 use crate::agents::{Emitter, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name, name};
 use crate::model::event::{Ending, Event, ModelCall, NodeId, Note, Tokens};
@@ -71,7 +71,7 @@ impl StreamReader {
             ("result", _) => self.result(at, out),
             ("control_request", _) => return super::attendance::permission_request(line, &self.session, out),
             ("tool_progress", _) => {
-                let retry = decode::<Fields<Line>>(line.subagent_retry);
+                let retry = decode::<Box<Line>>(line.subagent_retry);
                 let Some(retry) = retry.get() else { return false };
                 let agent = self.speaker(at, out);
                 self.session.note(Some(agent), Note::ApiRetry, notes::retry(retry), out);

@@ -4,7 +4,7 @@ use super::calls::Call;
 use super::index::Key;
 use super::transcript::TranscriptReader;
 use super::wording;
-use crate::agents::lenient::{Fields, Lenient, Str, object};
+use crate::agents::lenient::{Lenient, Str, decode, object};
 use crate::agents::{Context, Emitter, Step};
 use crate::model::attribute::{Name, clip};
 use crate::model::event::{Ending, Event, NodeId};
@@ -33,7 +33,7 @@ impl TranscriptReader {
     pub(super) fn team_messages(&mut self, text: &str, context: &Context, out: &mut Emitter) -> Option<Step> {
         for (name, message) in wording::teammate_messages(text) {
             let Some(node) = self.session.agents.newest(Key::Teammate(clip(name))) else { continue };
-            let status: Lenient<Fields<Status>> = serde_json::from_str(message).unwrap_or_default();
+            let status = decode::<Box<Status>>(Some(message));
             let Some(status) = status.get() else { continue };
             let ending = match (status.kind.text(), status.idle_reason.text()) {
                 ("idle_notification", "failed") => wording::failure(status.failure.text(), out),

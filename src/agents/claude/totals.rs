@@ -19,7 +19,7 @@ pub struct Totals {
 impl Totals {
     /// Takes the totals on a `result` or `cost-state` line, and gives the increase in tokens and in cost.
     pub fn advance(&mut self, line: &Line) -> (Option<Tokens>, Option<f64>) {
-        let (tokens, cost) = (line.model_usage.get().map(sum_tokens), line.total_cost_usd.0);
+        let (tokens, cost) = (line.model_usage.as_ref().map(sum_tokens), line.total_cost_usd.0);
         let shrank = tokens.is_some_and(|now| now.input < self.tokens.input || now.output < self.tokens.output);
         if shrank || cost.is_some_and(|cost| cost < self.cost) {
             // Older versions start again from zero in each process.
@@ -29,7 +29,7 @@ impl Totals {
             tokens.map(|now| Tokens { input: now.input - self.tokens.input, output: now.output - self.tokens.output });
         let added_cost = cost.map(|cost| cost - self.cost);
         *self = Self { tokens: tokens.unwrap_or(self.tokens), cost: cost.unwrap_or(self.cost), runs: 0 };
-        match line.model_usage_since_last_result.get() {
+        match line.model_usage_since_last_result.as_ref() {
             Some(stated) => (Some(sum_tokens(stated)), sum_cost(stated).or(added_cost)),
             None => (added_tokens, added_cost),
         }

@@ -96,10 +96,6 @@ impl Reader for TranscriptReader {
         has_mark && marks.has("sessionId")
     }
 
-    fn parse(json: &str) -> serde_json::Result<Self::Line<'_>> {
-        serde_json::from_str(json)
-    }
-
     fn place(path: &Path, line: &Self::Line<'_>) -> Option<Placement> {
         layout::place(path, line)
     }
@@ -451,7 +447,7 @@ impl TranscriptReader {
                 self.mid_turn_prompt(agent, &text, true, out);
             }
             ("structured_output", Some(agent)) => {
-                self.session.report(agent, attachment.data.map_or("", |data| data.get()), out);
+                self.session.report(agent, attachment.data.unwrap_or_default(), out);
             }
             ("budget_usd", _) => self.process.budget = attachment.total.0,
             ("max_turns_reached", Some(agent)) => {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::calls::fingerprint;
 use super::session::Session;
@@ -69,7 +68,7 @@ impl Entry<'_> {
 
 impl Workflow {
     /// Starts and ends agents under `call`, as `list` shows them.
-    pub fn read(&mut self, list: &RawValue, call: NodeId, session: &mut Session, out: &mut Emitter) {
+    pub fn read(&mut self, list: &str, call: NodeId, session: &mut Session, out: &mut Emitter) {
         let entries = decode::<Vec<Object<Entry>>>(Some(list));
         let entries = (0..).zip(entries.iter().flatten()).filter_map(|(place, entry)| Some((place, entry.get()?)));
         // A cached result is an earlier run's.

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::item::Item;
 use super::line::{Payload, text_of};
@@ -252,7 +251,7 @@ fn tool_name(payload: &Payload) -> Name {
 
 /// A call's arguments as a JSON object. They come as one, as a string that holds one, or as free text.
 fn arguments_of(payload: &Payload) -> String {
-    if let Some(object) = payload.input.map(RawValue::get).filter(|input| input.starts_with('{')) {
+    if let Some(object) = payload.input.filter(|input| input.starts_with('{')) {
         return object.into();
     }
     let text = text_of(payload.input);

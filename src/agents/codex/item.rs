@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use serde_json::value::RawValue;
-
-use super::line::{Raw, text_of};
+use super::line::text_of;
 use super::output;
-use crate::agents::lenient::{Flag, Lenient, Number, Object, Str, decode, object};
+use crate::agents::lenient::{Flag, Lenient, Number, Object, Raw, Str, decode, object};
 use crate::agents::{Emitter, Marks};
 use crate::model::attribute::{Name, name};
 use crate::model::event::{Ending, ErrorType, NodeId};
@@ -84,10 +82,10 @@ impl<'a> Item<'a> {
         ];
         let own = inputs.iter().find(|(_, value)| !value.is_empty());
         let own = own.map(|(key, value)| serde_json::json!({ *key: value }).to_string());
-        let stated = self.invocation.get().unwrap_or(self).arguments.map(RawValue::get);
+        let stated = self.invocation.get().unwrap_or(self).arguments;
         if let Some(arguments) = stated.or(own.as_deref()) {
             // Two patches to the same files differ only here.
-            self.changes.inspect(|changes| out.fingerprint(call, changes.get()));
+            self.changes.inspect(|changes| out.fingerprint(call, changes));
             out.describe_input(call, arguments, self.prompt.get().is_some(), output::gist);
         }
     }

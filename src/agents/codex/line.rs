@@ -1,16 +1,11 @@
 //! The JSON of a rollout's line.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
 use super::item::Item;
 use crate::agents::Marks;
-use crate::agents::lenient::{Count, Lenient, Object, Str, decode, object};
+use crate::agents::lenient::{Count, Lenient, Object, Raw, Str, decode, object};
 use crate::model::attribute::{Name, name};
 use crate::model::event::Usage;
 use crate::model::time::Time;
-
-pub type Raw<'a> = Option<&'a RawValue>;
 
 object!(Line<'a> {
     timestamp: Lenient<Time> = "timestamp",
@@ -98,21 +93,21 @@ impl Payload<'_> {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct TokenInfo {
-    pub total_token_usage: Object<Tokens>,
-    pub last_token_usage: Object<Tokens>,
+object! {
+    TokenInfo {
+        total_token_usage: Object<Tokens> = "total_token_usage",
+        last_token_usage: Object<Tokens> = "last_token_usage",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Tokens {
-    input_tokens: Count,
-    cached_input_tokens: Count,
-    cache_write_input_tokens: Count,
-    output_tokens: Count,
-    reasoning_output_tokens: Count,
+object! {
+    Tokens {
+        input_tokens: Count = "input_tokens",
+        cached_input_tokens: Count = "cached_input_tokens",
+        cache_write_input_tokens: Count = "cache_write_input_tokens",
+        output_tokens: Count = "output_tokens",
+        reasoning_output_tokens: Count = "reasoning_output_tokens",
+    }
 }
 
 impl Tokens {
@@ -139,7 +134,7 @@ object!(Part<'a> {
 
 /// A string, or the texts of a list of parts.
 pub fn text_of(raw: Raw) -> String {
-    if raw.is_some_and(|raw| raw.get().starts_with('[')) {
+    if raw.is_some_and(|raw| raw.starts_with('[')) {
         let parts = decode::<Vec<Object<Part>>>(raw);
         let texts = parts.items().filter_map(|part| part.text.get());
         return texts.fold(String::new(), |all, text| {

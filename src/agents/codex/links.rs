@@ -5,13 +5,13 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::calls::Call;
 use super::item::Item;
 use super::line::{Payload, text_of};
 use super::rollout::{At, RolloutReader};
 use super::{DEFAULT_ROLE, output};
+use crate::agents::lenient::Raw;
 use crate::agents::{Advice, Emitter, Marks, Step, Urgency};
 use crate::model::attribute::{Attribute, Name, name};
 use crate::model::content::{Kind, Text};
@@ -173,7 +173,7 @@ impl RolloutReader {
         Step::Used
     }
 
-    fn note_status(&mut self, child: &Name, time: Time, status: Option<&RawValue>, out: &mut Emitter) {
+    fn note_status(&mut self, child: &Name, time: Time, status: Raw, out: &mut Emitter) {
         let (status, message) = output::status_of(status);
         match &*status {
             "completed" if message.is_empty() => self.note_ending(child, time, Ending::Unknown, None),

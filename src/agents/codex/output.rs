@@ -1,7 +1,8 @@
 //! Reads meaning into Codex's texts. A tool's output has no error flag, so only its wording tells how the call ended.
 
 use super::item::command_line;
-use super::line::{Raw, text_of};
+use super::line::text_of;
+use crate::agents::lenient::Raw;
 use crate::agents::{Emitter, Marks};
 use crate::model::attribute::name;
 use crate::model::content::Kind;

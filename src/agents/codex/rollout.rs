@@ -12,7 +12,6 @@ use super::line::{Line, Payload, text_of};
 use super::links::Link;
 use super::turns::{Run, Turn};
 use super::{DEFAULT_ROLE, layout};
-use crate::agents::lenient::Fields;
 use crate::agents::reader::LOG_IDLE_TIMEOUT;
 use crate::agents::{Context, Emitter, Extent, Line as _, Marks, Placement, Reader, Step, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name, name};
@@ -131,10 +130,6 @@ impl Reader for RolloutReader {
         is_known && marks.has("payload")
     }
 
-    fn parse(json: &str) -> serde_json::Result<Line<'_>> {
-        serde_json::from_str(json)
-    }
-
     fn place(_: &Path, line: &Line) -> Option<Placement> {
         layout::place(line)
     }
@@ -175,7 +170,7 @@ impl Reader for RolloutReader {
             ("response_item", _) if kind.ends_with("_call") => self.call(at, payload, line.ordinal.is_some(), out),
             ("response_item", _) if kind.ends_with("_output") => self.output(at, payload, out),
             _ if USELESS.contains(&kind) => Step::Ignored,
-            ("event_msg", _) => match Marks::of(context.json).get::<Fields<Item>>("payload").get() {
+            ("event_msg", _) => match Marks::of(context.json).get::<Box<Item>>("payload").get() {
                 Some(event) => self.item(at, event, None, out),
                 None => Step::Ignored,
             },

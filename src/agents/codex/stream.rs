@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::item::Item;
-use super::line::{Raw, Tokens, text_of};
+use super::line::{Tokens, text_of};
 use super::{DEFAULT_ROLE, NAME, output};
-use crate::agents::lenient::{Object, Str, object};
+use crate::agents::lenient::{Object, Raw, Str, object};
 use crate::agents::{Advice, Context, Emitter, Extent, Marks, Reader, Step, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name, name};
 use crate::model::content::Kind;
@@ -72,10 +72,6 @@ impl Reader for StreamReader {
         }
     }
 
-    fn parse(json: &str) -> serde_json::Result<Line<'_>> {
-        serde_json::from_str(json)
-    }
-
     fn handle_line(&mut self, line: &Line, context: &Context, out: &mut Emitter) -> Step {
         if self.is_announced && !matches!(line.kind.text(), "thread.started" | "turn.started") {
             // A resumed thread's output opens just like its first, so only this line can tell their traces apart.
@@ -91,7 +87,7 @@ impl Reader for StreamReader {
             }
             ("turn.completed", _) => self.turn_completed(line.usage.get().map(Tokens::sum), out),
             ("turn.failed", _) => {
-                let ending = output::failure(self.run(out), line.error.map_or("", |error| error.get()), out);
+                let ending = output::failure(self.run(out), line.error.unwrap_or_default(), out);
                 self.end_run(Some(ending), out);
             }
             ("error", _) => {

@@ -168,7 +168,7 @@ impl RolloutReader {
         let error = line.raw("payload").filter(|_| self.turns.contains_key(at.thread));
         let Some(error) = error else { return Step::Ignored };
         let Some((turn, agent)) = self.working(at, false, out) else { return Step::Ignored };
-        turn.error = Some(output::failure(agent, error.get(), out));
+        turn.error = Some(output::failure(agent, error, out));
         Step::Used
     }
 
@@ -176,7 +176,7 @@ impl RolloutReader {
         if let Some(error) = payload.error.filter(|_| Marks::of_value(payload.error).has("message"))
             && let Some((turn, agent)) = self.working(at, false, out)
         {
-            turn.error = Some(output::failure(agent, error.get(), out));
+            turn.error = Some(output::failure(agent, error, out));
         }
         let Some((turn, thread)) = self.turns.get(at.thread).zip(self.threads.get(at.thread)) else {
             return Step::Ignored;

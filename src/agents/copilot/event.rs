@@ -1,9 +1,7 @@
 //! The fields of Copilot's events.
 
-use serde_json::value::RawValue;
-
 use crate::agents::Line;
-use crate::agents::lenient::{Count, Flag, List, Object, Str, object};
+use crate::agents::lenient::{Count, Flag, List, Object, Raw, Str, object};
 use crate::model::time::Time;
 
 object! {
@@ -48,10 +46,10 @@ object! {
         call_id: Str<'a> = "toolCallId",
         parent_call_id: Str<'a> = "parentToolCallId",
         tool: Str<'a> = "toolName" | "name",
-        arguments: Option<&'a RawValue> = "arguments",
+        arguments: Raw<'a> = "arguments",
         success: Flag = "success",
-        result: Option<&'a RawValue> = "result",
-        error: Option<&'a RawValue> = "error",
+        result: Raw<'a> = "result",
+        error: Raw<'a> = "error",
         message: Str<'a> = "message" | "errorReason",
         code: Str<'a> = "errorType" | "code",
         status_code: Count = "statusCode",

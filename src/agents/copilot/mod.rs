@@ -60,10 +60,6 @@ impl<const IS_LOG: bool> Reader for EventReader<IS_LOG> {
         is_of_format && marks.has("data") && is_chained()
     }
 
-    fn parse(json: &str) -> serde_json::Result<Entry<'_>> {
-        serde_json::from_str(json)
-    }
-
     fn handle_line(&mut self, line: &Entry, _: &Context, out: &mut Emitter) -> Step {
         self.0.read(line, IS_LOG, out)
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::event::{self, Data, Entry};
 use super::{NAME, SPAWNING_TOOL};
-use crate::agents::lenient::{Fields, decode};
+use crate::agents::lenient::decode;
 use crate::agents::runs::{Request, Runs, Task};
 use crate::agents::{Emitter, Line, Step, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name, name};
@@ -300,7 +300,7 @@ impl Session {
             let is_denied = matches!(code.as_deref(), Some("denied" | "rejected"));
             (out.error(if is_denied { ErrorType::PermissionDenied } else { ErrorType::Tool }, &message), message)
         } else {
-            let result = decode::<Fields<Data>>(data.result.filter(|_| out.policy.allows(Kind::ToolOutput)));
+            let result = decode::<Box<Data>>(data.result.filter(|_| out.policy.allows(Kind::ToolOutput)));
             (Ending::Ok, result.get().map(|result| result.content.text().into()).unwrap_or_default())
         };
         self.runs.return_call(agent, id, ending, &output, out);
@@ -370,7 +370,7 @@ fn count(agent: NodeId, key: Name, record: &Data, out: &mut Emitter) {
 
 /// The message and code of an `error`, which is an object or just the message.
 fn error_of(data: &Data) -> (String, Option<Name>) {
-    match decode::<Fields<Data>>(data.error).get() {
+    match decode::<Box<Data>>(data.error).get() {
         Some(error) => (error.message.text().into(), error.code.name()),
         None => (decode::<Cow<str>>(data.error).text().into(), None),
     }

@@ -2,10 +2,8 @@
 
 use std::borrow::Cow;
 
-use serde_json::value::RawValue;
-
 use crate::agents::Line;
-use crate::agents::lenient::{Count, Flag, Lenient, List, Object, Str, decode, object};
+use crate::agents::lenient::{Count, Flag, Lenient, List, Object, Raw, Str, decode, object};
 use crate::model::event::Usage;
 use crate::model::time::Time;
 
@@ -15,11 +13,11 @@ object! {
         role: Str<'a> = "kind",
         messages: List<Entry<'a>> = "messages",
         set: Object<Update<'a>> = "$set",
-        edit: Option<&'a RawValue> = "$patch" | "$rewindTo",
+        edit: Raw<'a> = "$patch" | "$rewindTo",
         kind: Str<'a> = "type",
         id: Str<'a> = "id",
         timestamp: Lenient<Time> = "timestamp" | "startTime",
-        content: Option<&'a RawValue> = "content",
+        content: Raw<'a> = "content",
         thoughts: List<Part<'a>> = "thoughts",
         tokens: Object<Tokens> = "tokens",
         model: Str<'a> = "model",
@@ -48,10 +46,10 @@ object! {
     Call<'a> {
         id: Str<'a> = "id",
         tool: Str<'a> = "name",
-        arguments: Option<&'a RawValue> = "args",
+        arguments: Raw<'a> = "args",
         status: Str<'a> = "status",
         timestamp: Lenient<Time> = "timestamp",
-        result: Option<&'a RawValue> = "result",
+        result: Raw<'a> = "result",
         agent_id: Str<'a> = "agentId",
         progress: Object<Progress<'a>> = "resultDisplay",
     }
@@ -67,13 +65,13 @@ object! {
     }
 }
 
-#[derive(Debug, Default, serde::Deserialize)]
-#[serde(default)]
-pub struct Tokens {
-    input: Count,
-    output: Count,
-    cached: Count,
-    thoughts: Count,
+object! {
+    Tokens {
+        input: Count = "input",
+        output: Count = "output",
+        cached: Count = "cached",
+        thoughts: Count = "thoughts",
+    }
 }
 
 impl Tokens {
@@ -95,7 +93,7 @@ impl<'a> Entry<'a> {
 
     /// The content's texts: it is one string, or a list of parts.
     pub fn texts(&self) -> Vec<Cow<'a, str>> {
-        if self.content.is_some_and(|raw| raw.get().starts_with('"')) {
+        if self.content.is_some_and(|raw| raw.starts_with('"')) {
             return decode(self.content).0.into_iter().collect();
         }
         decode::<Vec<Object<Part>>>(self.content).items().filter_map(|part| part.text.0.clone()).collect()

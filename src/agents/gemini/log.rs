@@ -56,10 +56,6 @@ impl Reader for LogReader {
         marks.has("sessionId") && marks.has("projectHash") || marks.text("type") == "gemini" && marks.has("id")
     }
 
-    fn parse(json: &str) -> serde_json::Result<Entry<'_>> {
-        serde_json::from_str(json)
-    }
-
     fn place(path: &Path, line: &Entry) -> Option<Placement> {
         layout::place(path, line)
     }
@@ -172,7 +168,7 @@ impl LogReader {
     fn prompt(&mut self, line: &Entry, context: &Context, out: &mut Emitter) -> Step {
         let words = line.texts().join("\n");
         // Results repeat what the calls hold, and a shell command that the user ran asks the model nothing.
-        let has_results = line.content.is_some_and(|raw| raw.get().contains(r#""functionResponse""#));
+        let has_results = line.content.is_some_and(|raw| raw.contains(r#""functionResponse""#));
         if self.locate(&words, out) {
             // The versions that list calls late put this into a history.
             self.lists_calls_early = true;
@@ -221,7 +217,7 @@ impl LogReader {
         // Later lines of this kind are results, or the program's request for a report.
         let is_first = self.runs.state(agent).is_some_and(|reply| !std::mem::replace(&mut reply.has_prompt, true));
         if is_first {
-            out.say(agent, Voice::Prompt, line.texts().last().map_or("", |words| words), None);
+            out.say(agent, Voice::Prompt, line.texts().last().map_or("", |text| text), None);
         }
         Step::used_if(is_first)
     }
@@ -372,7 +368,7 @@ impl LogReader {
 
 /// Filler that the program puts into the history, as after an interruption.
 fn is_made_up(line: &Entry) -> bool {
-    line.model.is_none() && line.content.is_some_and(|raw| raw.get().starts_with('['))
+    line.model.is_none() && line.content.is_some_and(|raw| raw.starts_with('['))
 }
 
 fn is_users_call(line: &Entry) -> bool {

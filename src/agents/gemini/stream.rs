@@ -1,12 +1,11 @@
 //! Gemini CLI's `stream-json` output. It shows the main agent's text and calls, and the run's end and totals.
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::log::api_failure;
 use super::{NAME, name_provider, start_call};
 use crate::agents::fragments::Fragments;
-use crate::agents::lenient::{Count, Object, Str, object};
+use crate::agents::lenient::{Count, Object, Raw, Str, object};
 use crate::agents::runs::{Request, Runs};
 use crate::agents::{Context, Emitter, Extent, Line, Marks, Reader, Step, Timeout};
 use crate::model::attribute::{Attribute, Name, name};
@@ -28,7 +27,7 @@ object! {
         content: Str<'a> = "content" | "output" | "message",
         call_id: Str<'a> = "tool_id",
         tool: Str<'a> = "tool_name",
-        arguments: Option<&'a RawValue> = "parameters",
+        arguments: Raw<'a> = "parameters",
         status: Str<'a> = "status" | "severity",
         error: Object<Entry<'a>> = "error",
         stats: Object<Entry<'a>> = "stats",
@@ -76,10 +75,6 @@ impl Reader for StreamReader {
             _ => false,
         };
         has_mark && marks.has("timestamp")
-    }
-
-    fn parse(json: &str) -> serde_json::Result<Entry<'_>> {
-        serde_json::from_str(json)
     }
 
     fn handle_line(&mut self, line: &Entry, context: &Context, out: &mut Emitter) -> Step {

@@ -146,10 +146,6 @@ impl Reader for DatabaseReader {
         marks.has("opencodeEvent")
     }
 
-    fn parse(json: &str) -> serde_json::Result<Record<'_>> {
-        serde_json::from_str(json)
-    }
-
     fn handle_line(&mut self, record: &Record, _: &Context, out: &mut Emitter) -> Step {
         let Some((session, data)) = record.session_id.name().zip(record.data.get()) else { return Step::Ignored };
         let (kind, at) = (record.kind.text(), At { session: &session, time: record.time().unwrap_or_default() });

@@ -1,9 +1,6 @@
 //! The JSON of OpenCode's sessions, messages and parts.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
-use crate::agents::lenient::{Count, Flag, Number, Object, Str, object};
+use crate::agents::lenient::{Count, Flag, Number, Object, Raw, Str, object};
 use crate::model::event::Usage;
 use crate::model::time::Time;
 
@@ -44,8 +41,8 @@ object!(Part<'a> {
 
 object!(ToolState<'a> {
     status: Str<'a> = "status",
-    input: Option<&'a RawValue> = "input",
-    output: Option<&'a RawValue> = "output",
+    input: Raw<'a> = "input",
+    output: Raw<'a> = "output",
     error: Str<'a> = "error",
     metadata: Object<ToolMetadata<'a>> = "metadata",
     time: Object<Times> = "time",
@@ -71,13 +68,13 @@ pub struct Period {
     pub end: Option<Time>,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Times {
-    created: Count,
-    completed: Count,
-    start: Count,
-    end: Count,
+object! {
+    Times {
+        created: Count = "created",
+        completed: Count = "completed",
+        start: Count = "start",
+        end: Count = "end",
+    }
 }
 
 impl Object<Times> {
@@ -90,20 +87,20 @@ impl Object<Times> {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Tokens {
-    input: Count,
-    output: Count,
-    reasoning: Count,
-    cache: Object<Cache>,
+object! {
+    Tokens {
+        input: Count = "input",
+        output: Count = "output",
+        reasoning: Count = "reasoning",
+        cache: Object<Cache> = "cache",
+    }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Cache {
-    read: Count,
-    write: Count,
+object! {
+    Cache {
+        read: Count = "read",
+        write: Count = "write",
+    }
 }
 
 impl Tokens {

@@ -50,10 +50,6 @@ impl Reader for StreamReader {
         marks.has("sessionID") && KINDS.contains(&&*marks.text("type")) && (marks.has("part") || marks.has("error"))
     }
 
-    fn parse(json: &str) -> serde_json::Result<Line<'_>> {
-        serde_json::from_str(json)
-    }
-
     fn handle_line(&mut self, line: &Line, context: &Context, out: &mut Emitter) -> Step {
         if !KINDS.contains(&line.kind.text()) {
             return Step::Unknown(name(line.kind.text()));

@@ -48,12 +48,7 @@ impl Sessions {
                 reply.note(ModelCall::default(), out);
             }
             out.emit(Event::CallStarted { call: node, agent, tool, id: part.call_id.name() });
-            out.describe_input(
-                node,
-                state.input.map_or("", |input| input.get()),
-                part.tool.text() == "task",
-                usual_gist,
-            );
+            out.describe_input(node, state.input.unwrap_or_default(), part.tool.text() == "task", usual_gist);
             Call { node, asks_person: part.tool.text() == "question", ..Call::default() }
         });
         let child = metadata

@@ -1,9 +1,7 @@
 //! The fields of the lines in Qwen Code's log.
 
-use serde_json::value::RawValue;
-
 use crate::agents::Line;
-use crate::agents::lenient::{Count, Flag, List, Object, Str, object};
+use crate::agents::lenient::{Count, Flag, List, Object, Raw, Str, object};
 use crate::model::event::Usage;
 use crate::model::time::Time;
 
@@ -47,7 +45,7 @@ object! {
     Function<'a> {
         id: Str<'a> = "id",
         tool: Str<'a> = "name",
-        arguments: Option<&'a RawValue> = "args",
+        arguments: Raw<'a> = "args",
         response: Object<Function<'a>> = "response",
         output: Str<'a> = "output",
         error: Str<'a> = "error",

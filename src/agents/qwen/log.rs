@@ -63,10 +63,6 @@ impl Reader for LogReader {
         marks.has("sessionId") && (marks.has("systemPayload") || marks.object("message").has("parts"))
     }
 
-    fn parse(json: &str) -> serde_json::Result<Entry<'_>> {
-        serde_json::from_str(json)
-    }
-
     fn place(path: &Path, line: &Entry) -> Option<Placement> {
         layout::place(path, line)
     }

@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::{FAILED, LAUNCHED, NAME, NO_OUTPUT, SPAWNING_TOOL, ending_of, http_status, is_cancellation, start_call};
-use crate::agents::lenient::{Count, Flag, List, Object, Str, decode, object};
+use crate::agents::lenient::{Count, Flag, List, Object, Raw, Str, decode, object};
 use crate::agents::runs::{Request, Runs};
 use crate::agents::{Context, Emitter, Extent, Line, Marks, Reader, Step, Timeout};
 use crate::model::attribute::{Attribute, Attributes, Name, name};
@@ -51,20 +50,20 @@ object! {
         text: Str<'a> = "text" | "thinking" | "message",
         call_id: Str<'a> = "id" | "tool_use_id",
         tool: Str<'a> = "name",
-        arguments: Option<&'a RawValue> = "input",
-        output: Option<&'a RawValue> = "content",
+        arguments: Raw<'a> = "input",
+        output: Raw<'a> = "content",
         is_error: Flag = "is_error",
         task_id: Str<'a> = "task_id",
         status: Str<'a> = "status",
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Counts {
-    input_tokens: Count,
-    output_tokens: Count,
-    cache_read_input_tokens: Count,
+object! {
+    Counts {
+        input_tokens: Count = "input_tokens",
+        output_tokens: Count = "output_tokens",
+        cache_read_input_tokens: Count = "cache_read_input_tokens",
+    }
 }
 
 impl Counts {
@@ -136,10 +135,6 @@ impl Reader for StreamReader {
             "result" => marks.has_in_order(&["uuid", "session_id", "is_error", "num_turns", "usage"]),
             _ => false,
         }
-    }
-
-    fn parse(json: &str) -> serde_json::Result<Entry<'_>> {
-        serde_json::from_str(json)
     }
 
     fn handle_line(&mut self, line: &Entry, context: &Context, out: &mut Emitter) -> Step {

@@ -1,11 +1,11 @@
 //! Open tool calls, among them those that start a subagent or send it a message.
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Link, Runs};
 use crate::agents::emit::usual_gist;
+use crate::agents::lenient::Raw;
 use crate::agents::{Emitter, Marks};
 use crate::model::attribute::{Name, clip, name};
 use crate::model::content::Kind;
@@ -18,7 +18,7 @@ const MAX_MESSAGES: usize = 32;
 pub struct Request<'a> {
     pub id: &'a str,
     pub tool: &'a str,
-    pub arguments: Option<&'a RawValue>,
+    pub arguments: Raw<'a>,
 }
 
 /// What a call asks of a subagent.
@@ -70,7 +70,7 @@ impl<S: Default> Runs<S> {
         let (node, id) = (self.next.advance(), name(request.id));
         let tool = name(if request.tool.is_empty() { "unknown" } else { request.tool });
         out.emit(Event::CallStarted { call: node, agent, tool, id: Some(id.clone()).filter(|id| !id.is_empty()) });
-        out.describe_input(node, request.arguments.map_or("", RawValue::get), task.is_some(), usual_gist);
+        out.describe_input(node, request.arguments.unwrap_or_default(), task.is_some(), usual_gist);
         let mut call = Call { node, ..Call::default() };
         if let Some(task) = task {
             let text = |words| out.policy.text(Kind::Prompts, words);
