@@ -75,6 +75,7 @@ fn read(arguments: &ExportArgs, paths: &[PathBuf], environment: &Environment) ->
     reading.runner.engine.report_stuck_runs(arguments.delivery.thresholds());
     let overflow = if reading.has_pipes() { Overflow::WaitOrKeep } else { Overflow::Wait };
     let mut job = start_job(arguments, overflow, append, environment)?;
+    reading.runner.prepare_spans = Some(job.encoder());
     if reading.has_pipes() {
         // Ctrl-C reaches the agent too, and its last lines are worth waiting for.
         set_at_first_signal(&reading.stop)?;

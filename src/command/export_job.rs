@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::config::UsageError;
@@ -15,7 +16,7 @@ use crate::log::{counted, shell_word};
 use crate::model::attribute::Attribute;
 use crate::model::event::Ending;
 use crate::model::span::Span;
-use crate::runner::{Flow, Runner};
+use crate::runner::{Flow, PrepareSpans, Runner};
 
 /// The summary lists this many runs, the latest ones.
 const MAX_RUNS_LISTED: usize = 20;
@@ -63,6 +64,10 @@ impl ExportJob {
             cut_off: 0,
             failed_subagents: 0,
         })
+    }
+
+    pub fn encoder(&self) -> PrepareSpans {
+        Arc::new(self.queue.batcher.encoder(false))
     }
 
     pub fn take(&mut self, runner: &mut Runner, flow: Flow) -> anyhow::Result<()> {

@@ -1,9 +1,11 @@
 //! Encodes finished spans into batches of a bounded size, and raises their alerts.
 
+use bytes::Bytes;
+
 use super::Payload;
 use super::alert::{Alert, AlertKind, TraceUrl};
 use super::otlp::{Envelope, encode};
-use crate::model::attribute::Name;
+use crate::model::attribute::{Attributes, Name};
 use crate::model::span::{Resource, Span, Stuck};
 
 /// Well under what receivers take, and small enough to be encoded within a processor's cache.
@@ -49,11 +51,39 @@ impl Batcher {
             self.add_alert(Alert::new(kind, &span, &self.labelled.1, &self.trace_url));
         }
         let before = self.spans.len();
-        encode::span(&mut self.spans, &span, &self.labelled.1);
+        match &span.protobuf {
+            Some(protobuf) => self.spans.extend_from_slice(protobuf),
+            None => encode::span(&mut self.spans, &span, &self.labelled.1),
+        }
         if self.spans.len() > MAX_BATCH_BYTES {
             self.close_batch(before);
         }
         self.count += 1;
+    }
+
+    /// Encodes spans ahead of [`Self::add`], and frees the parts that nothing reads after that. A span's many small
+    /// allocations are much slower to read and free on another core than on the one that made them.
+    pub fn encoder(&self, keeps_attributes: bool) -> impl Fn(&mut [Span]) + Send + Sync + use<> {
+        let envelope = self.envelope.clone();
+        move |spans| {
+            for spans in spans.chunk_by_mut(|one, next| one.resource == next.resource) {
+                let envelope = envelope.with(&spans[0].resource);
+                let (mut all, mut lengths) = (Vec::with_capacity(spans.iter().map(Span::weight).sum()), Vec::new());
+                for span in &mut *spans {
+                    let start = all.len();
+                    encode::span(&mut all, span, &envelope);
+                    lengths.push(all.len() - start);
+                    if AlertKind::of(span).is_none() {
+                        span.events = Vec::new();
+                        if !keeps_attributes && !span.is_root() {
+                            span.attributes = Attributes::default();
+                        }
+                    }
+                }
+                let mut all = Bytes::from(all);
+                spans.iter_mut().zip(lengths).for_each(|(span, length)| span.protobuf = Some(all.split_to(length)));
+            }
+        }
     }
 
     pub fn add_stuck(&mut self, stuck: &Stuck) {

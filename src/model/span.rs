@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::model::attribute::{Attribute, Attributes, Name};
@@ -41,6 +42,9 @@ pub struct Span {
     /// What only an alert says of an agent: its run's project and branch, and its last or current tool call.
     #[serde(skip)]
     pub context: Attributes,
+    /// Its encoding, if the thread that made it has written that. Its events and attributes may then be gone.
+    #[serde(skip)]
+    pub protobuf: Option<Bytes>,
 }
 
 /// `gen_ai.tool.name`, as it stands in [`Span::context`].

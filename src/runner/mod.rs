@@ -32,6 +32,7 @@ use crate::agents::{Agent, Format};
 use crate::engine::{Engine, FinishedSpans};
 use crate::model::content::Policy;
 use crate::model::price::Prices;
+use crate::model::span::Span;
 use crate::model::time::Time;
 use crate::source::{FileId, Files, Roots};
 use crate::store::Store;
@@ -72,6 +73,8 @@ pub enum Next {
     Stop,
 }
 
+pub type PrepareSpans = Arc<dyn Fn(&mut [Span]) + Send + Sync>;
+
 /// What is read, and how. Helpers share it.
 struct Settings {
     roots: Roots,
@@ -88,6 +91,8 @@ pub struct Runner<S = Store> {
     pub store: S,
     /// How much is read in a round, if there is that much.
     pub round_bytes: u64,
+    /// What a helper does to its spans before they go to the main thread.
+    pub prepare_spans: Option<PrepareSpans>,
     settings: Arc<Settings>,
     files: Files,
     idle_files: IdleFileIndex,
@@ -115,6 +120,7 @@ impl<S> Runner<S> {
             engine,
             store,
             round_bytes: 1,
+            prepare_spans: None,
             settings,
             files: Files::default(),
             idle_files: IdleFileIndex::default(),

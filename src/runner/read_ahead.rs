@@ -64,6 +64,10 @@ impl Work for Helper {
             span_bytes += finished.history.iter().chain(&finished.spans).skip(weighed).map(Span::weight).sum::<usize>();
             weighed = finished.history.len() + finished.spans.len();
         }
+        if let Some(prepare) = &runner.prepare_spans {
+            prepare(&mut runner.engine.finished.history);
+            prepare(&mut runner.engine.finished.spans);
+        }
         runner.files.close_all();
         runner.unpackers.clear();
         self.span_bytes.store(span_bytes, Ordering::Relaxed);
@@ -129,7 +133,8 @@ impl Runner {
         let bytes = family.iter().filter_map(|id| self.files.get(*id)).map(|file| file.size).sum::<u64>();
         let bytes = bytes.saturating_add(folder.bytes).min(MAX_SPAN_BYTES as u64);
         let mut runner = Box::new(Runner::with(self.settings.clone(), self.engine.helper(), NothingSaved));
-        (runner.files, runner.first_start) = (self.files.copy_of(&family, folder.files), self.first_start);
+        runner.files = self.files.copy_of(&family, folder.files);
+        (runner.first_start, runner.prepare_spans) = (self.first_start, self.prepare_spans.clone());
         let span_bytes = Arc::new(AtomicUsize::new(bytes as usize));
         let helper = Helper { runner, main, progress: Progress::Unfinished, span_bytes: span_bytes.clone() };
         Some(Pending { task: self.read_ahead.threads.start(helper), folder, span_bytes })

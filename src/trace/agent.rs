@@ -155,6 +155,7 @@ impl Tree {
             call_id: None,
             link: None,
             resource: None,
+            protobuf: None,
             context: Attributes::default(),
         })
     }

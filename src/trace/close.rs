@@ -151,6 +151,7 @@ impl Tree {
             call_id,
             link,
             resource: None,
+            protobuf: None,
             context,
         });
         node.parent

@@ -198,6 +198,7 @@ impl Tree {
             call_id: None,
             link: None,
             resource: None,
+            protobuf: None,
             context,
         })
     }

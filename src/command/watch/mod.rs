@@ -83,6 +83,7 @@ pub fn run(arguments: &WatchArgs, environment: &Environment) -> anyhow::Result<E
     }
     let mut runner = Runner::new(roots, options, store)?;
     runner.engine.report_stuck_runs(delivery.thresholds());
+    runner.prepare_spans = Some(Arc::new(batcher.encoder(metrics.is_some())));
     let stopping = watch_signals(signals, runner.waker());
     let mut queue = SendQueue::open(runtime, batcher, &runner.store, runner.waker())?;
     queue.outbox.notes.push((CONTENT, ever_allowed.to_string()));

@@ -73,7 +73,7 @@ pub fn span(out: &mut Vec<u8>, span: &Span, envelope: &Envelope) {
     let remote_parent = envelope.nesting().filter(|_| span.is_root()).map(|parent| parent.span);
     let kind = if span.kind == SpanKind::Chat { span::SpanKind::Client } else { span::SpanKind::Internal };
     let failed = |cause: &str| Status { code: StatusCode::Error.into(), message: cause.to_owned() };
-    message(out, field::SPAN, |out| {
+    message(out, field::SPAN, 2, |out| {
         bytes(out, field::TRACE_ID, &envelope.trace_of(span.trace).to_be_bytes());
         bytes(out, field::SPAN_ID, &span.id.to_be_bytes());
         if let Some(parent) = envelope.nesting() {
@@ -82,14 +82,14 @@ pub fn span(out: &mut Vec<u8>, span: &Span, envelope: &Envelope) {
         if let Some(parent) = span.parent.or(remote_parent) {
             bytes(out, field::PARENT_SPAN_ID, &parent.to_be_bytes());
         }
-        message(out, field::NAME, |out| name(out, span, envelope.detailed_names));
+        message(out, field::NAME, 1, |out| name(out, span, envelope.detailed_names));
         encoding::int32::encode(field::KIND, &kind.into(), out);
         encoding::fixed64::encode(field::START, &span.start.0, out);
         encoding::fixed64::encode(field::END, &span.end.0, out);
         implied_attributes(out, span, envelope);
         attributes(out, field::ATTRIBUTE, &span.attributes);
         for event in &span.events {
-            message(out, field::EVENT, |out| {
+            message(out, field::EVENT, 2, |out| {
                 encoding::fixed64::encode(field::EVENT_TIME, &event.time.0, out);
                 bytes(out, field::EVENT_NAME, event.name.as_str().as_bytes());
                 attributes(out, field::EVENT_ATTRIBUTE, &event.attributes);
@@ -185,16 +185,18 @@ fn attribute_header(out: &mut Vec<u8>, field: u32, key: &str, value_length: usiz
     header(out, field::VALUE, value_length);
 }
 
-/// For a field whose length is known only once it is written.
-fn message(out: &mut Vec<u8>, field: u32, write: impl FnOnce(&mut Vec<u8>)) {
-    header(out, field, 0);
+/// For a field whose length is known only once it is written. Its content has to move if that length takes another
+/// number of bytes than is `likely`.
+fn message(out: &mut Vec<u8>, field: u32, likely: usize, write: impl FnOnce(&mut Vec<u8>)) {
+    encode_key(field, WireType::LengthDelimited, out);
     let start = out.len();
+    out.resize(start + likely, 0);
     write(out);
-    let (end, length) = (out.len(), (out.len() - start) as u64);
-    let further_bytes = encoded_len_varint(length) - 1;
-    out.resize(end + further_bytes, 0);
-    out.copy_within(start..end, start + further_bytes);
-    encode_varint(length, &mut &mut out[start - 1..]);
+    let length = (out.len() - start - likely) as u64;
+    if encoded_len_varint(length) != likely {
+        out.splice(start..start + likely, std::iter::repeat_n(0, encoded_len_varint(length)));
+    }
+    encode_varint(length, &mut &mut out[start..]);
 }
 
 fn bytes(out: &mut Vec<u8>, field: u32, value: &[u8]) {
