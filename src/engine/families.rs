@@ -27,7 +27,7 @@ pub struct Families {
 }
 
 /// The children of one main file, and the order in which their next lines are due.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Family {
     children: BTreeMap<FileId, Name>,
     by_id: BTreeSet<(Name, FileId)>,
@@ -43,7 +43,7 @@ pub(super) struct Family {
 }
 
 /// Files by the time of their next line.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct TimeQueue {
     order: BTreeSet<(Time, FileId)>,
     times: FxHashMap<FileId, Time>,
@@ -180,7 +180,8 @@ impl Families {
     }
 
     pub(super) fn merge(&mut self, other: Self) {
-        self.families.extend(other.families);
+        // As in `Files::merge`, what lasts is allocated on this thread.
+        self.families.extend(other.families.iter().map(|(key, family)| (*key, family.clone())));
         self.members.extend(other.members);
         self.aliases.extend(other.aliases);
     }

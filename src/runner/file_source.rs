@@ -129,7 +129,7 @@ impl FileSource<'_> {
         }
         let mut carried = Vec::new();
         if file.position.offset == 0 {
-            if self.skip_if_foreign(id, &handle, file.size)? {
+            if file.membership.is_none() && self.skip_if_foreign(id, &handle, file.size)? {
                 return Ok(None);
             }
             carried = self.carry_over(id, &mut file.decoder)?;

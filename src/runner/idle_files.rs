@@ -32,7 +32,7 @@ struct Folder {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Digest {
-    pub files: usize,
+    files: usize,
     pub bytes: u64,
     versions: u64,
     modified: Time,

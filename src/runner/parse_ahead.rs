@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 
+use super::file_source::database::RowsAhead;
 use super::threads::{Task, Threads, Work};
 use crate::agents::{Batch, Decoder};
 use crate::framing::json::Framer;
@@ -24,6 +25,7 @@ pub(super) struct ParseAhead {
     /// Batches that were read, for the next task to free.
     spent: Vec<Batch>,
     threads: Threads<Parsing>,
+    pub rows: RowsAhead,
 }
 
 struct Pending {

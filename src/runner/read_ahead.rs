@@ -96,7 +96,7 @@ impl Runner {
         }
         let Runner { engine, files, idle_files, .. } = *helper.runner;
         self.engine.merge(engine);
-        self.files.merge(files);
+        self.files.merge(&files);
         self.idle_files.merge(idle_files);
         self.expect_commit();
         if helper.progress == Progress::Unfinished {
@@ -133,7 +133,7 @@ impl Runner {
         let bytes = family.iter().filter_map(|id| self.files.get(*id)).map(|file| file.size).sum::<u64>();
         let bytes = bytes.saturating_add(folder.bytes).min(MAX_SPAN_BYTES as u64);
         let mut runner = Box::new(Runner::with(self.settings.clone(), self.engine.helper(), NothingSaved));
-        runner.files = self.files.copy_of(&family, folder.files);
+        runner.files = self.files.copy_of(&family);
         (runner.first_start, runner.prepare_spans) = (self.first_start, self.prepare_spans.clone());
         let span_bytes = Arc::new(AtomicUsize::new(bytes as usize));
         let helper = Helper { runner, main, progress: Progress::Unfinished, span_bytes: span_bytes.clone() };

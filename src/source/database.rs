@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, named_params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Statement, named_params};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -22,7 +22,11 @@ use crate::model::time::Time;
 
 /// What every SQLite database begins with.
 pub const MAGIC: &[u8; 16] = b"SQLite format 3\0";
+/// Each batch costs a new connection, so they are larger than a file's.
+pub const BATCH_BYTES: usize = 1 << 20;
 const MAX_ROWS: usize = 4_000;
+/// Bounds the chain of a group's parents, since input could make it a cycle.
+const MAX_ANCESTORS: usize = 1_000;
 /// A larger value is shortened as it is read.
 const MAX_WHOLE_BYTES: usize = 1 << 20;
 const PIECE_BYTES: usize = 64 << 10;
@@ -38,8 +42,12 @@ pub struct RowLog {
     /// Selects the rowid, the key, the group, the kind and, unless it is longer than `:max_bytes`, the value, in the
     /// order of the rowids from `:after` on. It may leave out rows before `:since`, which is in Unix milliseconds.
     pub rows: &'static str,
-    /// Selects a JSON object with the other fields of the records of a `:group` and `:kind`. It is null for those to
-    /// pass over, as of a conversation last written before `:since`.
+    /// The field of a record that holds its row's kind.
+    pub kind_field: &'static str,
+    /// Selects the group that a `:group` belongs to: an empty text if there is none, and null if that is not known.
+    pub parent: &'static str,
+    /// Selects a JSON object with the other fields of the records of a `:group`, whose topmost parent is `:root`. It is
+    /// null for those to pass over, as of a conversation last written before `:since`.
     pub header: &'static str,
     /// A number that grows from row to row, and may wrap around.
     pub order_of_key: fn(&str) -> Option<u64>,
@@ -62,6 +70,13 @@ pub struct Rows {
     pub bytes: Vec<u8>,
     /// Where each line ends, and its row.
     pub ends: Vec<(usize, RowPosition)>,
+}
+
+impl Rows {
+    /// Whether more rows are likely to follow at once.
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() >= BATCH_BYTES || self.ends.len() == MAX_ROWS
+    }
 }
 
 pub fn is_database(file: &File) -> bool {
@@ -124,7 +139,8 @@ impl RowLog {
         wanted: usize,
     ) -> rusqlite::Result<Rows> {
         let _snapshot = connection.unchecked_transaction()?;
-        let (mut query, mut header_query) = (connection.prepare(self.rows)?, connection.prepare(self.header)?);
+        let mut query = connection.prepare(self.rows)?;
+        let mut header_queries = (connection.prepare(self.parent)?, connection.prepare(self.header)?);
         let after = after.map_or(Ok(i64::MIN), |position| self.find(connection, position))?;
         let since = (since.0 / 1_000_000).cast_signed();
         let max_bytes = MAX_WHOLE_BYTES as i64;
@@ -136,16 +152,15 @@ impl RowLog {
         {
             let text = |column| row.get_ref(column).map(|value| value.as_str().unwrap_or_default());
             let (rowid, key, group, kind) = (row.get(0)?, text(1)?, text(2)?, text(3)?);
-            let header = match headers.entry([group, kind].map(|label| xxh3_64(label.as_bytes()))) {
+            let header = match headers.entry(xxh3_64(group.as_bytes())) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => {
-                    let labels = named_params! { ":group": group, ":kind": kind, ":since": since };
-                    new.insert(header_query.query_row(labels, |row| row.get(0)).optional()?.flatten())
-                }
+                Entry::Vacant(new) => new.insert(header_of(group, since, &mut header_queries)?),
             };
             if let Some(header) = header.as_ref().and_then(|header| header.strip_suffix('}')) {
                 let start = rows.bytes.len();
-                [header, r#","data":"#].iter().for_each(|part| rows.bytes.extend(part.as_bytes()));
+                [header, ",\"", self.kind_field, "\":"].iter().for_each(|part| rows.bytes.extend(part.as_bytes()));
+                _ = serde_json::to_writer(&mut rows.bytes, kind);
+                rows.bytes.extend(br#","data":"#);
                 match row.get_ref(4)?.as_bytes() {
                     Ok(value) => rows.bytes.extend(value),
                     Err(_) => self.append_shortened(connection, rowid, &mut rows.bytes)?,
@@ -201,6 +216,22 @@ impl RowLog {
         line.extend(shortener.finish());
         Ok(())
     }
+}
+
+/// One recursive query could do this, but SQLite would set up a temporary table for each call, at ten times the cost.
+fn header_of(
+    group: &str,
+    since: i64,
+    (parent, header): &mut (Statement, Statement),
+) -> rusqlite::Result<Option<String>> {
+    let mut root = group.to_owned();
+    for _ in 0..MAX_ANCESTORS {
+        let above: Option<String> = parent.query_row(named_params! { ":group": root }, |row| row.get(0))?;
+        let Some(above) = above.filter(|above| !above.is_empty()) else { break };
+        root = above;
+    }
+    let parameters = named_params! { ":group": group, ":root": root, ":since": since };
+    Ok(header.query_row(parameters, |row| row.get(0)).optional()?.flatten())
 }
 
 fn open(path: &Path, is_immutable: bool) -> rusqlite::Result<Connection> {

@@ -5,6 +5,7 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -56,16 +57,15 @@ pub struct Files {
     pub queue: Queue,
     /// Files whose saved state is out of date, removed ones too.
     pub unsaved: BTreeSet<FileId>,
-    pub(super) last_id: u32,
-    /// In a table from [`Self::copy_of`]: the last id that was set aside for it.
-    pub(super) id_limit: u32,
+    /// Shared with the tables from [`Self::copy_of`].
+    pub(super) last_id: Arc<AtomicU32>,
     pub(super) sweep: u8,
 }
 
 impl Files {
     /// Keeps new files from taking the id of a saved one.
     pub fn reserve_id(&mut self, id: FileId) {
-        self.last_id = self.last_id.max(id.0);
+        self.last_id.fetch_max(id.0, Ordering::Relaxed);
     }
 
     pub fn restore(&mut self, id: FileId, mut file: TrackedFile, roots: &Roots) {
@@ -174,8 +174,7 @@ impl Files {
     }
 
     pub(super) fn add(&mut self, file: TrackedFile) -> FileId {
-        self.last_id = self.last_id.wrapping_add(1);
-        let id = FileId(self.last_id);
+        let id = FileId(self.last_id.fetch_add(1, Ordering::Relaxed).wrapping_add(1));
         self.insert(id, file);
         self.unsaved.insert(id);
         id

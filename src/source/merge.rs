@@ -12,11 +12,9 @@ impl Files {
         })
     }
 
-    /// A table with only these files, all marked as changed. Ids are set aside for it to find `more` files.
-    pub fn copy_of(&mut self, ids: &[FileId], more: usize) -> Self {
-        let first_id = self.last_id;
-        self.last_id = first_id.wrapping_add(more.try_into().unwrap_or(u32::MAX));
-        let mut copy = Self { last_id: first_id, id_limit: self.last_id, sweep: self.sweep, ..Self::default() };
+    /// A table with only these files, all marked as changed.
+    pub fn copy_of(&self, ids: &[FileId]) -> Self {
+        let mut copy = Self { last_id: self.last_id.clone(), sweep: self.sweep, ..Self::default() };
         for (id, file) in ids.iter().filter_map(|id| Some((*id, self.get(*id)?))) {
             copy.insert(id, file.clone());
             copy.changed.push(id);
@@ -36,16 +34,16 @@ impl Files {
                 && self.group(found.group).next().is_none()
         };
         let own: Vec<(FileId, &TrackedFile)> = ids.iter().filter_map(|id| Some((*id, self.get(*id)?))).collect();
-        copy.last_id <= copy.id_limit
-            && copy.iter().all(|(_, file)| file.missing_since.is_none())
+        copy.iter().all(|(_, file)| file.missing_since.is_none())
             && own.iter().all(|(id, own)| copy.get(*id).is_some_and(|copied| is_same(own, copied)))
             && copy.iter().filter(|(_, file)| is_new(file)).count() + own.len() == copy.files.len()
     }
 
-    pub fn merge(&mut self, copy: Self) {
-        for (id, file) in copy.files {
+    pub fn merge(&mut self, copy: &Self) {
+        for (id, file) in copy.iter() {
             self.unlist(id);
-            self.insert(id, *file);
+            // Taking the other thread's allocation would leave a hole in this thread's memory for each file.
+            self.insert(id, file.clone());
             self.unsaved.insert(id);
         }
     }

@@ -18,7 +18,7 @@ const SYSTEM_LINES: &str = "api_retry background_tasks_changed commands_changed 
 const USER_BLOCKS: &str = "tool_result text image document search_result";
 
 pub fn lists(kinds: &str, kind: &str) -> bool {
-    kinds.split(' ').any(|known| known == kind)
+    kinds.as_bytes().split(|byte| *byte == b' ').any(|known| known == kind.as_bytes())
 }
 
 /// For a line that the reader had no use for.

@@ -31,31 +31,30 @@ const ROWS: &str = "
     ) - 1)
     ORDER BY rowid";
 
-/// Each record carries its session and that session's root, so that it can be read although earlier events are
-/// pruned. Where the session's row is gone, its first event tells.
+/// Where the session's row is gone, its first event tells.
+const PARENT: &str = "
+    SELECT CAST(coalesce(
+        (SELECT coalesce(parent_id, '') FROM session WHERE id = :group),
+        (SELECT data ->> '$.info.parentID' FROM event
+         WHERE aggregate_id = :group AND seq = 0 AND octet_length(data) < 100000 AND json_valid(data))
+    ) AS TEXT)";
+
+/// Each record carries its session and that session's root, so that it can be read although earlier events are pruned.
 const HEADER: &str = "
-    WITH RECURSIVE up(id, depth) AS (
-        SELECT :group, 0
-        UNION ALL
-        SELECT coalesce(
-            (SELECT coalesce(parent_id, '') FROM session WHERE id = up.id),
-            (SELECT data ->> '$.info.parentID' FROM event
-             WHERE aggregate_id = up.id AND seq = 0 AND octet_length(data) < 100000 AND json_valid(data))
-        ), depth + 1
-        FROM up WHERE up.id <> '' AND depth < 1000
-    )
-    SELECT iif(coalesce((SELECT time_updated FROM session WHERE id = up.id), s.time_updated, 0) >= :since, json_object(
-        'opencodeEvent', :kind, 'root', up.id, 'sessionID', :group,
+    SELECT iif(coalesce((SELECT time_updated FROM session WHERE id = :root), s.time_updated, 0) >= :since, json_object(
+        'root', :root, 'sessionID', :group,
         'session', json_object('parentID', s.parent_id, 'directory', s.directory, 'version', s.version,
                                'time', json_object('created', s.time_created))
     ), NULL)
-    FROM up LEFT JOIN session s ON s.id = :group WHERE up.id <> '' ORDER BY depth DESC LIMIT 1";
+    FROM (SELECT 1) LEFT JOIN session s ON s.id = :group WHERE :group <> ''";
 
 static EVENTS: RowLog = RowLog {
     table: "event",
     key: "id",
     value: "data",
     rows: ROWS,
+    kind_field: "opencodeEvent",
+    parent: PARENT,
     header: HEADER,
     order_of_key,
     expected: "OpenCode's tables `event` and `session`, as version 1.19 has them",

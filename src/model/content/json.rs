@@ -9,9 +9,15 @@ use super::{MAX_VALUE_BYTES, Redactor, Text};
 const MIN_STRING_BYTES: usize = 50;
 
 pub fn quote(text: &str) -> String {
-    let mut quoted = Vec::with_capacity(text.len() + text.len() / 8 + 2);
-    _ = serde_json::to_writer(&mut quoted, text);
+    let mut quoted = Vec::with_capacity(text.len() + text.len() / 8 + 100);
+    push_quoted(&mut quoted, text);
     String::from_utf8(quoted).unwrap_or_default()
+}
+
+pub fn push_quoted(json: &mut Vec<u8>, text: &str) {
+    let mut writer = jiter::JsonWriter::new(json);
+    _ = writer.write_str(text);
+    writer.finish();
 }
 
 /// The result does not depend on how the input was spaced or escaped.

@@ -46,25 +46,6 @@ impl Text {
     pub fn summary(&self) -> Self {
         summarize(&self.text)
     }
-
-    /// This text as the JSON of `gen_ai.input.messages` or, with a finish reason, of `gen_ai.output.messages`.
-    pub fn as_message(&self, finish_reason: Option<&str>) -> Self {
-        let (role, finish) = match finish_reason {
-            Some(reason) => ("assistant", format!(r#","finish_reason":"{reason}""#)),
-            None => ("user", String::new()),
-        };
-        let mut content = self.as_str();
-        loop {
-            let quoted = json::quote(content);
-            let message = format!(r#"[{{"role":"{role}","parts":[{{"type":"text","content":{quoted}}}]{finish}}}]"#);
-            if message.len() <= MAX_VALUE_BYTES {
-                let was_cut = (content.len() < self.text.len()).then_some(self.text.len() as u64);
-                return Self { text: message.into(), full_length: self.full_length.or(was_cut) };
-            }
-            let fits = content.len() * (MAX_VALUE_BYTES - 200) / message.len();
-            content = &content[..content.floor_char_boundary(fits)];
-        }
-    }
 }
 
 fn summarize(text: &str) -> Text {

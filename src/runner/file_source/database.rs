@@ -3,6 +3,8 @@
 
 use std::fs::File;
 use std::io;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{FileSource, NEWLINE_WAIT};
@@ -10,7 +12,8 @@ use crate::agents::{Batch, Content, Decoder, Frame};
 use crate::engine::{Amount, Cursor, Origin};
 use crate::model::time::Time;
 use crate::runner::HISTORY_AGE;
-use crate::source::database::{self, RowLog};
+use crate::runner::threads::{Task, Threads, Work};
+use crate::source::database::{self, RowLog, RowPosition, Rows};
 use crate::source::{FileId, InnerPosition, MatchKind, Position, Role, Roots, TrackedFile};
 
 /// A commit shows a moment after its write, so a database that was written this recently is read again.
@@ -28,13 +31,53 @@ pub fn first_row(log: &RowLog, file: &TrackedFile, handle: &File, decoder: Decod
     Some(decoder.decode(log.read(&file.path, handle, None, Time::default(), 1).ok()?.bytes, 0))
 }
 
+/// The next batch of a backlog of rows, which another thread fetches while the engine works through the present one.
+#[derive(Default)]
+pub struct RowsAhead {
+    task: Option<Task<Fetch>>,
+    threads: Threads<Fetch>,
+}
+
+struct Fetch {
+    id: FileId,
+    log: &'static RowLog,
+    path: Box<Path>,
+    file: Arc<File>,
+    after: RowPosition,
+    since: Time,
+    /// `None` after an error too, which shows when the rows are read again.
+    rows: Option<Rows>,
+}
+
+impl Work for Fetch {
+    const THREAD_NAME: &'static str = "fetch";
+
+    fn run(&mut self) {
+        self.rows = self.log.read(&self.path, &self.file, Some(self.after), self.since, database::BATCH_BYTES).ok();
+    }
+}
+
+impl RowsAhead {
+    fn request(&mut self, fetch: Fetch) {
+        self.task = Some(self.threads.start(fetch));
+    }
+
+    /// The end of the table may have moved since, so only rows are given, and never their lack.
+    fn take(&mut self, id: FileId, after: Option<RowPosition>, since: Time) -> Option<Rows> {
+        let fetch = self.task.take()?.finish()?;
+        fetch
+            .rows
+            .filter(|rows| (fetch.id, Some(fetch.after), fetch.since) == (id, after, since) && !rows.ends.is_empty())
+    }
+}
+
 impl FileSource<'_> {
     pub(super) fn read_rows(
         &mut self,
         id: FileId,
-        handle: &File,
+        handle: &Arc<File>,
         file: TrackedFile,
-        log: &RowLog,
+        log: &'static RowLog,
         amount: Amount,
         decoder: Decoder,
     ) -> io::Result<Option<Cursor>> {
@@ -44,11 +87,11 @@ impl FileSource<'_> {
             file.role = Role::Database;
         }
         let after = if let Some(InnerPosition::Row(row)) = file.inner.as_deref() { Some(*row) } else { None };
-        // Each batch costs a new connection, so they are larger than a file's.
-        let wanted = if let Amount::Bytes(bytes) = amount { 4 * bytes } else { 1 };
+        let wanted = if amount == Amount::FirstRecord { 1 } else { database::BATCH_BYTES };
         // A row that follows those that were read has just been written, whatever time it states.
         let since = if file.caught_up { Time::default() } else { self.settings.since };
-        let rows = match log.read(&file.path, handle, after, since, wanted) {
+        let fetched = self.parse_ahead.as_mut().and_then(|ahead| ahead.rows.take(id, after, since));
+        let rows = match fetched.map_or_else(|| log.read(&file.path, handle, after, since, wanted), Ok) {
             // A database that has just been made has no tables yet.
             Err(_) if !self.input_is_whole && !self.is_quiet(&file) => {
                 return Ok(self.retry(id, self.now + NEWLINE_WAIT / 4));
@@ -61,6 +104,12 @@ impl FileSource<'_> {
             }
             rows => rows?,
         };
+        if let Some(ahead) = self.parse_ahead.as_mut().filter(|_| rows.is_full())
+            && let Some((_, after)) = rows.ends.last()
+        {
+            let (path, file) = (file.path.clone(), handle.clone());
+            ahead.rows.request(Fetch { id, log, path, file, after: *after, since, rows: None });
+        }
         let batch = Decoder { at_end: true, ..decoder }.decode(rows.bytes, 0);
         if batch.frames().is_empty() {
             self.files.mark_caught_up(id, false);
