@@ -136,12 +136,13 @@ impl Input {
         fs::create_dir_all(folder).unwrap();
         let (path, dump) = (folder.join("opencode.db"), fs::read_to_string(&kind.sources()[0]).unwrap());
         let database = Connection::open(&path).unwrap();
-        database.execute_batch(&dump).unwrap();
+        // The dump lacks the tables that its rows refer to.
+        database.execute_batch(&format!("PRAGMA foreign_keys = OFF; {dump}")).unwrap();
         let spans_in_copy = count_spans(folder);
         let tables = ["INSERT INTO session ", "INSERT INTO event_sequence ", "INSERT INTO event "];
         let rows: Vec<&str> = dump.lines().filter(|line| tables.iter().any(|table| line.starts_with(table))).collect();
         let (template, mut bytes, mut copies) = (Template::new(rows.concat().as_bytes()), 0, 1);
-        database.execute_batch("PRAGMA foreign_keys = OFF; BEGIN").unwrap();
+        database.execute_batch("BEGIN").unwrap();
         while bytes < wanted_bytes {
             let rows = String::from_utf8(template.copy(copies)).unwrap();
             database.execute_batch(&rows).unwrap();

@@ -33,6 +33,10 @@ impl Mode {
         if matches!(self, Self::Stats) {
             return Running::start(&mut command).wait();
         }
+        if matches!(self, Self::Watch) && crate::value_of("--inputs").is_some() {
+            // Real logs have runs that never ended, which a daemon would wait for.
+            command.args(["--idle-timeout", "1s"]);
+        }
         let running = Running::start(command.args(["--endpoint", &receiver.url]));
         receiver.wait_for(input.spans);
         let cost = if matches!(self, Self::Watch) { running.stop() } else { running.wait() };
