@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use jiter::Peek;
-
-use super::parser::{FieldReader, Parser, Result};
+use super::parser::{Parser, Result};
 use crate::model::attribute::{Name, clip, name};
 use crate::model::time::Time;
+
+/// A number this large is no count, and would not fit an attribute.
+const MAX_NUMBER: u64 = 10u64.pow(18);
 
 /// A field that is `None` when it is absent or has another type than `T`.
 #[derive(Debug)]
@@ -109,21 +110,23 @@ macro_rules! object {
         )?
 
         impl<'a> $crate::agents::lenient::Fields<'a> for $name$(<$line>)? {
-            fn reader_of(key: &[u8]) -> $crate::agents::parser::FieldReader<'a, Self> {
+            fn read_field(
+                &mut self,
+                key: &[u8],
+                parser: &mut $crate::agents::parser::Parser<'a>,
+            ) -> $crate::agents::parser::Result<()> {
                 use $crate::agents::lenient::Field;
                 match key {
-                    $(_ if $(key == $key.as_bytes())||+ => |object, parser| {
-                        Field::read(parser).map(|value| object.$field = value)
-                    },)*
-                    $($(_ if $(key == $rare_key.as_bytes())||+ => |object, parser| {
+                    $(_ if $(key == $key.as_bytes())||+ => self.$field = Field::read(parser)?,)*
+                    $($(_ if $(key == $rare_key.as_bytes())||+ => {
                         let value: $rare_type = Field::read(parser)?;
                         if value.is_some() {
-                            object.rare.get_or_insert_default().$rare_field = value;
+                            self.rare.get_or_insert_default().$rare_field = value;
                         }
-                        Ok(())
-                    },)*)?
-                    _ => |_, parser| parser.raw().map(drop),
+                    })*)?
+                    _ => parser.skip()?,
                 }
+                Ok(())
             }
         }
     };
@@ -132,11 +135,12 @@ pub(super) use object;
 
 /// What [`object!`] declares.
 pub trait Fields<'a>: Default {
-    fn reader_of(key: &[u8]) -> FieldReader<'a, Self>;
+    /// Takes the value of one key.
+    fn read_field(&mut self, key: &[u8], parser: &mut Parser<'a>) -> Result<()>;
 
     /// Fills in the fields that `json` has. It fails unless that is an object.
     fn read(&mut self, json: &'a str) -> Result<()> {
-        Parser::whole(json, |parser| parser.object(self, Self::reader_of))
+        Parser::whole(json, |parser| parser.object(|key, parser| self.read_field(key, parser)))
     }
 }
 
@@ -157,64 +161,72 @@ impl<'a> Field<'a> for Raw<'a> {
 }
 
 impl<'a, T: Shape<'a>> Field<'a> for Lenient<T> {
+    // A copy for each of several hundred fields would not fit the processor's cache.
+    #[inline(never)]
     fn read(parser: &mut Parser<'a>) -> Result<Self> {
-        T::read(parser.peek()?, parser).map(Self)
+        T::read(parser).map(Self)
     }
 }
 
 /// A type that some JSON values can be read as.
 pub trait Shape<'a>: Sized {
-    /// Takes the value that opens with `next`. `None` if it has another type.
-    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>>;
+    /// Takes the next value. `None` if it has another type.
+    fn read(parser: &mut Parser<'a>) -> Result<Option<Self>>;
 }
 
 fn skip<T>(parser: &mut Parser) -> Result<Option<T>> {
-    parser.raw().map(|_| None)
+    parser.skip().map(|()| None)
 }
 
 impl<'a> Shape<'a> for Cow<'a, str> {
-    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>> {
-        if next == Peek::String { parser.string().map(Some) } else { skip(parser) }
+    fn read(parser: &mut Parser<'a>) -> Result<Option<Self>> {
+        if parser.peek() == b'"' { parser.string().map(Some) } else { skip(parser) }
     }
 }
 
 impl Shape<'_> for Time {
-    fn read(next: Peek, parser: &mut Parser) -> Result<Option<Self>> {
-        Ok(Cow::read(next, parser)?.and_then(|text| Self::parse(&text)))
+    fn read(parser: &mut Parser) -> Result<Option<Self>> {
+        Ok(Cow::read(parser)?.and_then(|text| Self::parse(&text)))
     }
 }
 
+fn number(raw: &str) -> Option<f64> {
+    raw.parse().ok().filter(|number: &f64| number.abs() < MAX_NUMBER as f64)
+}
+
 impl Shape<'_> for f64 {
-    fn read(next: Peek, parser: &mut Parser) -> Result<Option<Self>> {
-        if next.is_num() { Ok(parser.number(next)?.filter(|number| number.abs() < 1e18)) } else { skip(parser) }
+    fn read(parser: &mut Parser) -> Result<Option<Self>> {
+        parser.raw().map(number)
     }
 }
 
 impl Shape<'_> for u64 {
-    fn read(next: Peek, parser: &mut Parser) -> Result<Option<Self>> {
-        Ok(f64::read(next, parser)?.filter(|number| *number >= 0.0).map(|number| number.round() as Self))
+    fn read(parser: &mut Parser) -> Result<Option<Self>> {
+        let raw = parser.raw()?;
+        let rounded = || number(raw).filter(|number| *number >= 0.0).map(|number| number.round() as Self);
+        Ok(raw.parse().ok().filter(|count| *count < MAX_NUMBER).or_else(rounded))
     }
 }
 
 impl Shape<'_> for bool {
-    fn read(_: Peek, parser: &mut Parser) -> Result<Option<Self>> {
+    fn read(parser: &mut Parser) -> Result<Option<Self>> {
         Ok(parser.raw()?.parse().ok())
     }
 }
 
 impl<'a, T: Fields<'a>> Shape<'a> for Box<T> {
-    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>> {
-        if next != Peek::Object {
+    fn read(parser: &mut Parser<'a>) -> Result<Option<Self>> {
+        if parser.peek() != b'{' {
             return skip(parser);
         }
         let mut fields = Self::default();
-        parser.object(&mut *fields, T::reader_of).map(|()| Some(fields))
+        parser.object(|key, parser| fields.read_field(key, parser)).map(|()| Some(fields))
     }
 }
 
 impl<'a, T: Field<'a>> Shape<'a> for Vec<T> {
-    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>> {
-        if next != Peek::Array {
+    fn read(parser: &mut Parser<'a>) -> Result<Option<Self>> {
+        if parser.peek() != b'[' {
             return skip(parser);
         }
         let mut items = Self::new();
@@ -223,8 +235,8 @@ impl<'a, T: Field<'a>> Shape<'a> for Vec<T> {
 }
 
 impl<'a, T: Field<'a>> Shape<'a> for BTreeMap<Cow<'a, str>, T> {
-    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>> {
-        if next != Peek::Object {
+    fn read(parser: &mut Parser<'a>) -> Result<Option<Self>> {
+        if parser.peek() != b'{' {
             return skip(parser);
         }
         let mut entries = Self::new();

@@ -29,7 +29,10 @@ pub use reader::{
     BRIEF_SILENCE, Children, Context, Extent, LONG_SILENCE, Line, Placement, Reader, Step, Timeout, Urgency,
 };
 #[cfg(test)]
-pub use {lenient::Fields, parser::FieldReader};
+pub use {
+    lenient::Fields,
+    parser::{NotJson, Parser},
+};
 
 /// The registry. Formats are tried in this order, so an agent that imitates another's lines stands before it.
 pub static ALL: &[&Agent] =

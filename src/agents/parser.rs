@@ -1,120 +1,256 @@
-//! Walks through a JSON text once, and lends out its strings. `jiter` does the scanning.
+//! Walks through a JSON text once, checks it, and lends out its strings.
+//!
+//! Lines are mostly short keys, plain strings and small integers, which a general parser takes twice as long over.
+//! Those are scanned here. `jiter` undoes escapes, and `serde_json` passes over whatever is unusual.
 
 use std::borrow::Cow;
 
-use jiter::{Jiter, JiterError, Peek};
+use jiter::Jiter;
 use serde::de::IgnoredAny;
 
-/// Some of the agents' objects can hold their own kind, so input could otherwise overflow the stack.
+/// Input could otherwise overflow the stack.
 const MAX_DEPTH: u32 = 64;
 
 #[derive(Debug)]
 pub struct NotJson;
 
-impl From<JiterError> for NotJson {
-    fn from(_: JiterError) -> Self {
-        Self
-    }
-}
-
 pub type Result<T> = std::result::Result<T, NotJson>;
 
-/// Reads the value of one field into `T`.
-pub type FieldReader<'a, T> = fn(&mut T, &mut Parser<'a>) -> Result<()>;
-
 pub struct Parser<'a> {
-    /// What `jiter` is reading.
     json: &'a str,
-    jiter: Jiter<'a>,
+    position: usize,
     depth: u32,
 }
 
 impl<'a> Parser<'a> {
     /// Has `read` take the one value that `json` must hold.
     pub fn whole<T>(json: &'a str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mut parser = Self { json, jiter: Jiter::new(json.as_bytes()), depth: 0 };
+        let mut parser = Self { json, position: 0, depth: 0 };
         let value = read(&mut parser)?;
-        parser.jiter.finish()?;
-        Ok(value)
+        parser.peek();
+        if parser.position == json.len() { Ok(value) } else { Err(NotJson) }
     }
 
-    /// The first byte of the next value.
-    pub fn peek(&mut self) -> Result<Peek> {
-        Ok(self.jiter.peek()?)
+    /// The next byte that is no white space, or zero at the end.
+    #[inline]
+    pub fn peek(&mut self) -> u8 {
+        while self.byte() <= b' ' && matches!(self.byte(), b' ' | b'\t' | b'\n' | b'\r') {
+            self.position += 1;
+        }
+        self.byte()
     }
 
     /// Passes over the next value, and gives it as it is written.
     pub fn raw(&mut self) -> Result<&'a str> {
-        let (next, start) = (self.peek()?, self.jiter.current_index());
-        match self.jiter.known_skip(next) {
-            Ok(()) => self.json.get(start..self.jiter.current_index()).ok_or(NotJson),
-            Err(_) => self.raw_without_limits(start),
-        }
+        self.peek();
+        let start = self.position;
+        self.skip()?;
+        self.json.get(start..self.position).ok_or(NotJson)
     }
 
-    /// `jiter` limits depth and digits, but a tool's arguments can be any JSON, and their line must not be lost.
-    #[cold]
-    fn raw_without_limits(&mut self, start: usize) -> Result<&'a str> {
-        let rest = self.json.get(start..).ok_or(NotJson)?;
-        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
-        values.next().and_then(std::result::Result::ok).ok_or(NotJson)?;
-        let (raw, after) = rest.split_at_checked(values.byte_offset()).ok_or(NotJson)?;
-        (self.json, self.jiter) = (after, Jiter::new(after.as_bytes()));
-        Ok(raw)
-    }
-
-    /// After [`Self::peek`] has found a string.
     pub fn string(&mut self) -> Result<Cow<'a, str>> {
-        Ok(borrow_from(self.json, self.jiter.known_str()?))
+        self.expect(b'"')?;
+        let start = self.position;
+        self.skip_plain_text();
+        if self.byte() == b'"' {
+            self.position += 1;
+            return self.json.get(start..self.position - 1).map(Cow::Borrowed).ok_or(NotJson);
+        }
+        let mut jiter = Jiter::new(&self.json.as_bytes()[start - 1..]);
+        let text = jiter.next_str().map_err(|_| NotJson)?.to_owned();
+        self.position = start - 1 + jiter.current_index();
+        Ok(text.into())
     }
 
-    /// After [`Self::peek`] has found a number. `None` if it is too large.
-    pub fn number(&mut self, next: Peek) -> Result<Option<f64>> {
-        let start = self.jiter.current_index();
-        match self.jiter.known_number(next) {
-            Ok(number) => Ok(Some(number.into())),
-            Err(_) => self.raw_without_limits(start).map(|_| None),
-        }
+    /// `read` gets each key as it is written, and must take its value.
+    #[inline]
+    pub fn object(&mut self, mut read: impl FnMut(&'a [u8], &mut Self) -> Result<()>) -> Result<()> {
+        self.items(b'{', b'}', |parser| {
+            parser.expect(b'"')?;
+            let start = parser.position;
+            parser.skip_rest_of_string()?;
+            let key = &parser.json.as_bytes()[start..parser.position - 1];
+            parser.expect(b':')?;
+            read(key, parser)
+        })
     }
 
-    /// Reads an object into `fields`. `reader_of` gets each key as it is written.
-    pub fn object<T>(&mut self, fields: &mut T, reader_of: impl Fn(&[u8]) -> FieldReader<'a, T>) -> Result<()> {
-        if self.depth == MAX_DEPTH {
-            return self.raw().map(drop);
-        }
-        self.depth += 1;
-        let mut next = self.jiter.next_object_bytes()?;
-        while let Some(key) = next {
-            reader_of(key)(fields, self)?;
-            next = self.jiter.next_key_bytes()?;
-        }
-        self.depth -= 1;
-        Ok(())
-    }
-
-    /// For an object whose keys are data. `read` must take each value.
+    /// As [`Self::object`], for an object whose keys are data.
     pub fn entries(&mut self, mut read: impl FnMut(Cow<'a, str>, &mut Self) -> Result<()>) -> Result<()> {
-        let mut next = self.jiter.next_object()?;
-        while let Some(key) = next {
-            read(borrow_from(self.json, key), self)?;
-            next = self.jiter.next_key()?;
-        }
-        Ok(())
+        self.items(b'{', b'}', |parser| {
+            let key = parser.string()?;
+            parser.expect(b':')?;
+            read(key, parser)
+        })
     }
 
     /// `read` must take each item.
-    pub fn array(&mut self, mut read: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
-        let mut next = self.jiter.next_array()?;
-        while next.is_some() {
-            read(self)?;
-            next = self.jiter.array_step()?;
+    pub fn array(&mut self, read: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        self.items(b'[', b']', read)
+    }
+
+    #[inline]
+    fn items(&mut self, open: u8, close: u8, mut read: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        if self.depth == MAX_DEPTH {
+            return self.skip_anything();
         }
+        self.expect(open)?;
+        self.depth += 1;
+        let mut has_item = self.peek() != close;
+        while has_item {
+            read(self)?;
+            has_item = self.expect(b',').is_ok();
+        }
+        self.depth -= 1;
+        self.expect(close)
+    }
+
+    pub fn skip(&mut self) -> Result<()> {
+        match self.peek() {
+            b'"' => {
+                self.position += 1;
+                self.skip_rest_of_string()
+            }
+            b'{' => self.skip_object(),
+            b'[' => self.skip_array(),
+            _ => {
+                let rest = &self.json.as_bytes()[self.position..];
+                self.position += match rest {
+                    [b'n', b'u', b'l', b'l', ..] | [b't', b'r', b'u', b'e', ..] => 4,
+                    [b'f', b'a', b'l', b's', b'e', ..] => 5,
+                    _ => match rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count()) {
+                        (digits @ ([_] | [b'1'..=b'9', ..]), [] | [b',' | b'}', ..]) => digits.len(),
+                        _ => return self.skip_anything(),
+                    },
+                };
+                Ok(())
+            }
+        }
+    }
+
+    // Apart, these two leave `skip` cheap to enter.
+    #[inline(never)]
+    fn skip_object(&mut self) -> Result<()> {
+        self.object(|_, parser| parser.skip())
+    }
+
+    #[inline(never)]
+    fn skip_array(&mut self) -> Result<()> {
+        self.array(Self::skip)
+    }
+
+    /// It has no limit on depth or digits: a tool's arguments can be any JSON, and their line must not be lost.
+    #[cold]
+    fn skip_anything(&mut self) -> Result<()> {
+        let rest = self.json.get(self.position..).ok_or(NotJson)?;
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+        values.next().and_then(std::result::Result::ok).ok_or(NotJson)?;
+        self.position += values.byte_offset();
         Ok(())
+    }
+
+    #[inline]
+    fn skip_rest_of_string(&mut self) -> Result<()> {
+        loop {
+            self.skip_plain_text();
+            self.position += match &self.json.as_bytes()[self.position..] {
+                [b'"', ..] => break,
+                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].into_iter().all(u8::is_ascii_hexdigit) => 6,
+                _ => return Err(NotJson),
+            };
+        }
+        self.position += 1;
+        Ok(())
+    }
+
+    /// Goes to the next quote, backslash or control character, eight bytes at a time.
+    #[inline]
+    fn skip_plain_text(&mut self) {
+        const EACH: u64 = u64::from_le_bytes([1; 8]);
+        let (words, tail) = self.json.as_bytes()[self.position..].as_chunks();
+        for (index, word) in words.iter().copied().map(u64::from_le_bytes).enumerate() {
+            // A subtraction sets the top bit of the first ASCII byte that is too small for it. Flipping the second bit
+            // puts the quote right after the control characters.
+            let is_quote_or_control = (word ^ (EACH * 2)).wrapping_sub(EACH * 0x21);
+            let is_backslash = (word ^ (EACH * u64::from(b'\\'))).wrapping_sub(EACH);
+            let found = (is_quote_or_control | is_backslash) & !word & (EACH * 0x80);
+            if found != 0 {
+                self.position += 8 * index + found.trailing_zeros() as usize / 8;
+                return;
+            }
+        }
+        self.position +=
+            8 * words.len() + tail.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' ')).count();
+    }
+
+    #[inline]
+    fn expect(&mut self, byte: u8) -> Result<()> {
+        let is_next = self.byte() == byte || self.peek() == byte;
+        self.position += usize::from(is_next);
+        if is_next { Ok(()) } else { Err(NotJson) }
+    }
+
+    #[inline]
+    fn byte(&self) -> u8 {
+        self.json.as_bytes().get(self.position).copied().unwrap_or(0)
     }
 }
 
-/// A string with no escapes is a part of `json`. Any other lies in `jiter`'s buffer, and has to be copied.
-fn borrow_from<'a>(json: &'a str, text: &str) -> Cow<'a, str> {
-    let start = text.as_ptr().addr().wrapping_sub(json.as_ptr().addr());
-    json.get(start..start.wrapping_add(text.len())).map_or_else(|| text.to_owned().into(), Cow::Borrowed)
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    const SAMPLE: &str = r#"{"key":"a plain text","é語\n":["\"\\\/\b\f\n\r\t\u00e9\ud83d\ude00 ¢Ü !#[]",{}],
+        "n": [0, 7,10, -0.5e+3,12.25, true,false,null, [] ], "":{"a":{"b":120}, "c":0}}"#;
+    const PIECES: [&str; 24] = [
+        "\"", "\\", "{", "}", "[", "]", ",", ":", " ", "\n", "\0", "\x1f", "\x0c", "\x7f", "0", "1", "-", ".", "e",
+        "\\u", "é", "¢", "null", "8 bytes.",
+    ];
+
+    fn value(parser: &mut Parser) -> Result<Value> {
+        let (mut entries, mut items) = (serde_json::Map::new(), Vec::new());
+        Ok(match parser.peek() {
+            b'"' => parser.string()?.into(),
+            b'{' => {
+                parser.entries(|key, parser| value(parser).map(|value| _ = entries.insert(key.into(), value)))?;
+                entries.into()
+            }
+            b'[' => {
+                parser.array(|parser| value(parser).map(|value| items.push(value)))?;
+                items.into()
+            }
+            _ => parser.raw()?.parse().map_err(|_| NotJson)?,
+        })
+    }
+
+    #[test]
+    fn it_takes_and_refuses_what_serde_json_does() {
+        let (mut random, mut valid) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let mut json = SAMPLE.to_owned();
+            for _ in 0..random.usize(..3) {
+                let start = json.floor_char_boundary(random.usize(..=json.len()));
+                let end = json.floor_char_boundary(start + if random.u8(..20) == 0 { 999 } else { random.usize(..3) });
+                json.replace_range(
+                    start..end,
+                    random.choice(PIECES).filter(|_| random.u8(..4) > 0).unwrap_or_default(),
+                );
+            }
+            let is_json = serde_json::from_str::<IgnoredAny>(&json).is_ok();
+            assert_eq!(Parser::whole(&json, Parser::raw).ok(), is_json.then(|| json.trim()), "{json:?}");
+            assert_eq!(Parser::whole(&json, value).ok(), json.parse().ok(), "{json:?}");
+            valid += usize::from(is_json);
+        }
+        assert!((8_000..16_000).contains(&valid));
+    }
+
+    #[test]
+    fn depth_is_no_limit() {
+        let deep = format!("{}1{}", r#"{"a":["#.repeat(50_000), "]}".repeat(50_000));
+        assert!(Parser::whole(&deep, Parser::skip).is_ok());
+        assert!(Parser::whole(&deep[..deep.len() - 1], Parser::skip).is_err());
+    }
 }

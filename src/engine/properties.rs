@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Amount, Cursor, Engine, Io, Key, NothingSaved, Origin, Progress, Source, conversation_key};
 use crate::agents::{
-    self, Context, Decoder, Emitter, Extent, FieldReader, Fields, Format, Marks, Reader, Step, Timeout, Urgency,
+    self, Context, Decoder, Emitter, Extent, Fields, Format, Marks, NotJson, Parser, Reader, Step, Timeout, Urgency,
 };
 use crate::framing::DecoderState;
 use crate::model::attribute::Name;
@@ -59,11 +59,12 @@ struct Scripted {
 }
 
 impl<'a> Fields<'a> for Line {
-    fn reader_of(key: &[u8]) -> FieldReader<'a, Self> {
+    fn read_field(&mut self, key: &[u8], parser: &mut Parser<'a>) -> Result<(), NotJson> {
         match key {
-            b"millis" => |line, parser| parser.raw().map(|raw| line.millis = raw.parse().unwrap()),
-            _ => |line, parser| parser.raw().map(|raw| line.wish = serde_json::from_str(raw).unwrap()),
+            b"millis" => self.millis = parser.raw()?.parse().unwrap(),
+            _ => self.wish = serde_json::from_str(parser.raw()?).unwrap(),
         }
+        Ok(())
     }
 }
 

@@ -4,8 +4,6 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use jiter::Peek;
-
 use crate::agents::lenient::{Count, Flag, Lenient, Number, Object, Raw, Shape, Str, decode, object};
 use crate::agents::parser::{Parser, Result};
 use crate::model::time::Time;
@@ -165,11 +163,11 @@ pub enum MessageField<'a> {
 }
 
 impl<'a> Shape<'a> for MessageField<'a> {
-    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>> {
-        Ok(if next == Peek::String {
+    fn read(parser: &mut Parser<'a>) -> Result<Option<Self>> {
+        Ok(if parser.peek() == b'"' {
             Some(Self::Text(parser.string()?))
         } else {
-            Box::read(next, parser)?.map(Self::Message)
+            Box::read(parser)?.map(Self::Message)
         })
     }
 }
@@ -201,9 +199,9 @@ impl<'a> Content<'a> {
 }
 
 impl<'a> Shape<'a> for Content<'a> {
-    fn read(next: Peek, parser: &mut Parser<'a>) -> Result<Option<Self>> {
-        if next != Peek::String {
-            return Ok(Vec::read(next, parser)?.map(Self));
+    fn read(parser: &mut Parser<'a>) -> Result<Option<Self>> {
+        if parser.peek() != b'"' {
+            return Ok(Vec::read(parser)?.map(Self));
         }
         let block =
             Block { kind: Lenient(Some("text".into())), text: Lenient(Some(parser.string()?)), ..Block::default() };
