@@ -63,18 +63,15 @@ impl Call {
 }
 
 impl Keyed for Call {
-    fn keys(&self) -> impl Iterator<Item = Key<'_>> {
+    fn each_key(&self, mut visit: impl FnMut(Option<Key>)) {
         let (id, is_waiting) = (self.id.as_deref(), self.subagent.is_none() && self.may_delegate());
-        let keys = [
-            Some(Key::CallOf(self.agent)),
-            Some(Key::Call(self.agent, id)),
-            if self.inferred { id.map(Key::Inferred) } else { Some(Key::SeenCallOf(self.agent)) },
-            id.filter(|_| self.subagent.is_none()).map(Key::Unclaimed),
-            is_waiting.then_some(Key::Waiting(&self.tool)),
-            self.prompt.filter(|_| is_waiting).map(Key::WaitingWith),
-            (&*self.tool == "Workflow").then_some(Key::Workflow),
-        ];
-        keys.into_iter().flatten()
+        visit(Some(Key::CallOf(self.agent)));
+        visit(Some(Key::Call(self.agent, id)));
+        visit(if self.inferred { id.map(Key::Inferred) } else { Some(Key::SeenCallOf(self.agent)) });
+        visit(id.filter(|_| self.subagent.is_none()).map(Key::Unclaimed));
+        visit(is_waiting.then_some(Key::Waiting(&self.tool)));
+        visit(self.prompt.filter(|_| is_waiting).map(Key::WaitingWith));
+        visit((&*self.tool == "Workflow").then_some(Key::Workflow));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
+use std::mem::discriminant;
 use std::ops::Bound::{Excluded, Included};
 use std::ops::Deref;
 
@@ -53,7 +54,14 @@ pub enum Key<'a> {
 }
 
 pub trait Keyed {
-    fn keys(&self) -> impl Iterator<Item = Key<'_>>;
+    /// Shows `visit` each of its keys. An iterator of them takes several times as long to search.
+    fn each_key(&self, visit: impl FnMut(Option<Key>));
+
+    fn has_key(&self, key: Key) -> bool {
+        let mut is_found = false;
+        self.each_key(|own| is_found |= own.is_some_and(|own| discriminant(&own) == discriminant(&key) && own == key));
+        is_found
+    }
 }
 
 /// A table whose entries can also be found by their keys. The index follows every change, and is not saved.
@@ -87,7 +95,7 @@ impl<V: Keyed> Indexed<V> {
         let indexed = self.index.iter().flat_map(move |index| index.candidates(key));
         let indexed = indexed.filter_map(|node| self.table.get_key_value(&node));
         let unindexed = self.index.is_none().then(|| self.table.iter()).into_iter().flatten();
-        let found = indexed.chain(unindexed).filter(move |(_, value)| value.keys().any(|own| own == key));
+        let found = indexed.chain(unindexed).filter(move |(_, value)| value.has_key(key));
         found.map(|(node, value)| (*node, value))
     }
 
@@ -138,7 +146,8 @@ impl Index {
             self.by_hash.remove(&(hash, node));
         }
         if let Some(value) = value {
-            let hashes: Vec<u64> = value.keys().map(|key| FxBuildHasher.hash_one(key)).collect();
+            let mut hashes = Vec::new();
+            value.each_key(|key| hashes.extend(key.map(|key| FxBuildHasher.hash_one(key))));
             self.by_hash.extend(hashes.iter().map(|hash| (*hash, node)));
             self.hashes.insert(node, hashes);
         }
@@ -158,8 +167,8 @@ mod tests {
     use super::*;
 
     impl Keyed for u64 {
-        fn keys(&self) -> impl Iterator<Item = Key<'_>> {
-            [Key::Chained(self % 3), Key::WaitingWith(*self)].into_iter()
+        fn each_key(&self, visit: impl FnMut(Option<Key>)) {
+            [Some(Key::Chained(self % 3)), None, Some(Key::WaitingWith(*self))].into_iter().for_each(visit);
         }
     }
 

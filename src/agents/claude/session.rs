@@ -119,19 +119,16 @@ impl Agent {
 }
 
 impl Keyed for Agent {
-    fn keys(&self) -> impl Iterator<Item = Key<'_>> {
-        let spawn = self.spawn.as_ref();
-        let keys = [
-            self.id.as_deref().map(Key::Id),
-            Some(Key::InRun(self.run)),
-            spawn.and_then(|spawn| spawn.call_id.as_deref()).map(Key::StartedBy),
-            spawn.and_then(|spawn| spawn.label.as_deref()).map(Key::Label),
-            spawn.filter(|spawn| spawn.in_workflow).map(|spawn| Key::Under(spawn.call)),
-            spawn.and_then(|spawn| spawn.teammate.as_deref()).map(Key::Teammate),
-            spawn.filter(|spawn| !spawn.notified).map(|_| Key::Working { has_spoken: self.message.is_some() }),
-        ];
-        let chain = spawn.into_iter().flat_map(|spawn| &spawn.feed.chain);
-        keys.into_iter().flatten().chain(chain.copied().map(Key::Chained))
+    fn each_key(&self, mut visit: impl FnMut(Option<Key>)) {
+        visit(self.id.as_deref().map(Key::Id));
+        visit(Some(Key::InRun(self.run)));
+        let Some(spawn) = &self.spawn else { return };
+        visit(spawn.call_id.as_deref().map(Key::StartedBy));
+        visit(spawn.label.as_deref().map(Key::Label));
+        visit(spawn.in_workflow.then_some(Key::Under(spawn.call)));
+        visit(spawn.teammate.as_deref().map(Key::Teammate));
+        visit((!spawn.notified).then_some(Key::Working { has_spoken: self.message.is_some() }));
+        spawn.feed.chain.iter().for_each(|line| visit(Some(Key::Chained(*line))));
     }
 }
 
