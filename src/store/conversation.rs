@@ -21,7 +21,7 @@ use crate::source::FileId;
 use crate::trace::{Item, Timeline, Tree};
 
 /// Up to this many entries of a table are cheaper to save with their conversation than in rows of their own.
-const MAX_INLINE_ENTRIES: usize = 8;
+const MAX_INLINE_ENTRIES: usize = 2;
 /// A conversation with no open run is seldom saved again.
 const MAX_INLINE_ENTRIES_WHEN_CLOSED: usize = 64;
 

@@ -8,11 +8,13 @@ mod open;
 mod outbox;
 mod space;
 mod v1;
+mod wal;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
+use std::thread::JoinHandle;
 
 use anyhow::{Context, ensure};
 use damage::Row;
@@ -37,6 +39,8 @@ pub struct Store {
     damage: RefCell<BTreeMap<Row, String>>,
     /// Since the state was last pruned.
     forgotten_files: Cell<usize>,
+    /// The thread that copies the write-ahead log into the database.
+    log_copier: RefCell<Option<JoinHandle<()>>>,
     /// Held for as long as a daemon uses the directory.
     lock: Option<File>,
 }
@@ -64,6 +68,7 @@ impl Store {
             Ok(()) if self.path.is_some() => self.write(&mut checkpoint, now),
             _ => Err(error),
         })?;
+        _ = self.shorten_log();
         self.damage.get_mut().clear();
         *self.forgotten_files.get_mut() += checkpoint.files.iter().filter(|(_, file)| file.is_none()).count();
         checkpoint.conversations.into_iter().for_each(|(_, saved)| conversation::mark_saved(saved));

@@ -1,5 +1,6 @@
 //! Opens the state, and refuses one that it could harm.
 
+use std::cell::RefCell;
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -13,14 +14,13 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rustix::fs::{Access, access};
 
 use super::space::{PAGE_BYTES, RESERVE_BYTES, free_bytes};
+use super::wal::FULL_LOG_BYTES;
 use super::{Store, v1};
 
 const DATABASE: &str = "state.db";
 const LOCK: &str = "lock";
 /// Raised whenever a stored type changes in a way that needs a migration.
 const SCHEMA_VERSION: i64 = 2;
-/// The size at which the write-ahead log is copied into the database.
-const MAX_LOG_BYTES: i64 = 16 << 20;
 const LOCK_TRIES: usize = 10;
 const LOCK_RETRY: Duration = Duration::from_millis(50);
 
@@ -87,6 +87,7 @@ impl Store {
             last_v1_row: 0,
             damage: Default::default(),
             forgotten_files: 0.into(),
+            log_copier: RefCell::default(),
             lock: None,
         }
     }
@@ -117,7 +118,8 @@ impl Store {
 
         let path = folder.join(DATABASE);
         open_private(&path)?;
-        let mut store = Self { lock: Some(lock), ..Self::new(Connection::open(&path)?, Some(&path)) };
+        let mut store = Self::new(Connection::open(&path)?, Some(&path));
+        store.lock = Some(lock);
         // Until the file has passed its checks, closing it must not write to it.
         store.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         if store.read_version(&path)? {
@@ -147,12 +149,10 @@ impl Store {
 
     /// A commit survives a crash of the process. A power cut can undo the last few, but each only as a whole.
     pub(super) fn configure(&self) -> rusqlite::Result<()> {
-        let log_pages =
-            MAX_LOG_BYTES / self.connection.query_row("PRAGMA page_size", [], |row| row.get::<_, i64>(0))?;
         self.connection.execute_batch(&format!(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1024;
-             PRAGMA wal_autocheckpoint = {log_pages}; PRAGMA journal_size_limit = {}; PRAGMA temp_store = MEMORY;",
-            2 * MAX_LOG_BYTES
+             PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {}; PRAGMA temp_store = MEMORY;",
+            2 * FULL_LOG_BYTES
         ))
     }
 

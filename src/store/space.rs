@@ -44,8 +44,12 @@ impl Store {
         self.path.as_deref().map_or(u64::MAX, free_bytes)
     }
 
+    pub(super) fn page_bytes(&self) -> rusqlite::Result<u64> {
+        pragma(&self.connection, "PRAGMA page_size")
+    }
+
     fn bytes_of(&self, pages_query: &str) -> rusqlite::Result<u64> {
-        Ok(pragma(&self.connection, pages_query)? * pragma(&self.connection, "PRAGMA page_size")?)
+        Ok(pragma(&self.connection, pages_query)? * self.page_bytes()?)
     }
 
     /// To be called last in a transaction.
@@ -56,11 +60,6 @@ impl Store {
         Ok(())
     }
 
-    /// Copies the log into the database, and gives its room back.
-    pub(super) fn empty_log(&self) -> rusqlite::Result<()> {
-        self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))
-    }
-
     /// Gives free pages and the log's room back to the file system, if there is much of either.
     pub fn compact(&self) -> anyhow::Result<()> {
         let Some(path) = &self.path else { return Ok(()) };
@@ -68,7 +67,7 @@ impl Store {
         while self.bytes_of("PRAGMA freelist_count")? > MAX_WASTE_BYTES {
             self.empty_log()?;
             let before = pragma(&self.connection, "PRAGMA page_count")?;
-            let pages = (self.free_bytes() / 4 / pragma(&self.connection, "PRAGMA page_size")?).clamp(1, before);
+            let pages = (self.free_bytes() / 4 / self.page_bytes()?).clamp(1, before);
             let mut vacuum = self.connection.prepare(&format!("PRAGMA incremental_vacuum({pages})"))?;
             vacuum.query_map([], |_| Ok(()))?.try_for_each(|page| page)?;
             self.empty_log()?;
@@ -83,12 +82,13 @@ impl Store {
     /// Rewrites a database with the larger pages of version 1. That takes room for two more copies, so it is best
     /// done when the outbox is empty.
     pub fn shrink_pages(&self) -> anyhow::Result<()> {
-        if pragma(&self.connection, "PRAGMA page_size")? == PAGE_BYTES {
+        if self.page_bytes()? == PAGE_BYTES {
             return Ok(());
         }
         ensure!(self.free_bytes() > 3 * self.bytes_of("PRAGMA page_count")? + RESERVE_BYTES, "the disk is full");
         let scratch = if super::open::has_temporary_folder() { "FILE" } else { "MEMORY" };
         // The size of pages cannot change while there is a write-ahead log.
+        self.wait_for_log_copier();
         let rewritten = self.connection.execute_batch(&format!(
             "PRAGMA journal_mode = DELETE; PRAGMA temp_store = {scratch}; PRAGMA page_size = {PAGE_BYTES}; VACUUM"
         ));
