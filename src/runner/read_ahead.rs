@@ -94,6 +94,7 @@ impl Runner {
             self.take_changes(now);
             return Some(Progress::Waiting);
         }
+        tracing::debug!(path = ?self.files.get(main)?.path, "read ahead");
         let Runner { engine, files, idle_files, .. } = *helper.runner;
         self.engine.merge(engine);
         self.files.merge(&files);

@@ -29,6 +29,7 @@ mod recordings;
 mod spans;
 mod streams;
 mod structure;
+mod threads;
 mod times;
 mod unknown_kinds;
 mod wrappings;
