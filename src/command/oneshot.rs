@@ -18,6 +18,7 @@ use crate::store::Store;
 
 /// Work that takes longer than this gets a progress bar.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_FILES_NAMED: usize = 5;
 
 pub struct Reading {
@@ -67,10 +68,15 @@ impl Reading {
         }
         self.runner.expect_no_more();
         self.runner.scan();
-        let (total, began, mut progress) = (self.runner.unread_bytes(), Instant::now(), None);
+        let (total, mut progress) = (self.runner.unread_bytes(), None);
+        let mut next_progress = Instant::now() + PROGRESS_AFTER;
         self.runner.run(Next::Read, |runner, _| {
-            if began.elapsed() > PROGRESS_AFTER {
-                progress.get_or_insert_with(|| progress_bar(total)).set_position(runner.engine.stats.bytes);
+            if Instant::now() > next_progress {
+                let bar = progress.get_or_insert_with(|| progress_bar(total));
+                if !bar.is_hidden() {
+                    bar.set_position(total.saturating_sub(runner.unread_bytes()).max(bar.position()));
+                }
+                next_progress = Instant::now() + PROGRESS_INTERVAL;
             }
             hand_over(runner, Flow::Busy, &mut take)
         })?;
@@ -159,6 +165,6 @@ pub fn open_pipe<'a>(
 
 /// It draws itself only on a terminal.
 fn progress_bar(total: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left");
+    let style = ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left");
     ProgressBar::new(total).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }

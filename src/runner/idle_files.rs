@@ -11,6 +11,9 @@ use super::{HISTORY_AGE, Runner};
 use crate::model::time::Time;
 use crate::source::{FileId, Found, MatchKind, Roots, TrackedFile, path_hash, version_of};
 
+/// What a folder that has not been listed is taken to hold.
+const GUESSED_FOLDER_BYTES: u64 = 256 << 10;
+
 #[derive(Debug, Default)]
 pub struct IdleFileIndex {
     /// By main file.
@@ -45,6 +48,10 @@ impl IdleFileIndex {
         digest.bytes = digest.bytes.saturating_add(child.len());
         digest.versions = digest.versions.wrapping_add(version_of(child));
         digest.modified = digest.modified.max(child.modified().map(Time::from).unwrap_or_default());
+    }
+
+    pub fn skip_folder(&mut self, main: FileId) {
+        self.folders.entry(main).or_default().seen.bytes = GUESSED_FOLDER_BYTES;
     }
 
     pub fn is_loaded(&self, main: FileId) -> bool {
@@ -100,7 +107,7 @@ impl<S> Runner<S> {
         roots.walk_children(&folder, &mut |found| match found {
             Found::File(path, metadata, kind) => self.observe_child(path, metadata, kind.max(roots.match_kind(path))),
             Found::Unreadable(path, cause) => self.report_unreadable(path, cause),
-            Found::Folder(_) => {}
+            Found::Folder(..) => {}
         });
         true
     }

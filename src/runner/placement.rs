@@ -128,8 +128,7 @@ impl<S> Runner<S> {
             let batch = database::first_row(log, file, &handle, decoder)?;
             return look(&mut self.files, &batch);
         } else if is_compressed(&file.path) {
-            let batch =
-                compressed::unpack(&mut Unpacker::new(handle.into()), 0, Amount::FirstRecord, decoder).ok()??;
+            let batch = compressed::unpack(&mut Unpacker::new(handle), 0, Amount::FirstRecord, decoder).ok()??;
             return look(&mut self.files, &batch);
         }
         while peeked < MAX_PEEKED

@@ -37,11 +37,16 @@ impl<Watch: FnMut(&Path)> Walk<Watch> {
                 }
                 runner.files.observe(path, metadata, match_kind);
             }
-            Found::Folder(folder) => {
-                // An idle conversation's folder needs no watch: when it goes on, its main file changes first.
+            Found::Folder(folder, is_skipped) => {
                 let main = runner.settings.roots.layout().main_of_folder(folder).filter(|_| self.is_sweep);
-                if main.and_then(|main| self.find(main, runner)).is_none_or(|main| runner.idle_files.is_loaded(main)) {
-                    (self.watch)(folder);
+                // An idle conversation's folder needs no watch: when it goes on, its main file changes first.
+                match main.and_then(|main| self.find(main, runner)).filter(|main| !runner.idle_files.is_loaded(*main)) {
+                    Some(main) if runner.will_list(main, folder) => {
+                        runner.idle_files.skip_folder(main);
+                        *is_skipped = true;
+                    }
+                    Some(_) => {}
+                    None => (self.watch)(folder),
                 }
             }
             Found::Unreadable(path, cause) => runner.report_unreadable(path, cause),
@@ -60,6 +65,13 @@ impl Runner {
     /// Looks at every file under the roots, and queues those with something new.
     pub fn scan(&mut self) {
         self.scan_watching(|_| {});
+    }
+
+    /// Whether a main file is read whatever is in this folder, and the folder is listed then.
+    fn will_list(&self, main: FileId, folder: &Path) -> bool {
+        let file =
+            self.files.get(main).filter(|file| self.engine.input_is_whole && file.modified >= self.settings.since);
+        file.and_then(|file| self.settings.roots.layout().own_folder(&file.path)).is_some_and(|own| own == folder)
     }
 
     pub(super) fn scan_watching(&mut self, watch: impl FnMut(&Path)) {

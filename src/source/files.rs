@@ -60,6 +60,8 @@ pub struct Files {
     /// Shared with the tables from [`Self::copy_of`].
     pub(super) last_id: Arc<AtomicU32>,
     pub(super) sweep: u8,
+    /// A file that is opened for a look stays open.
+    pub(super) reads_all_soon: bool,
 }
 
 impl Files {
@@ -275,9 +277,13 @@ impl Files {
         self.changed.push(id);
     }
 
-    /// For a look at a file, which does not keep it open. A failure shows when the file is read.
-    pub fn open_briefly(&self, id: FileId) -> Option<File> {
-        self.handle(id).map_or_else(|| File::open(&self.get(id)?.path).ok(), |open| open.try_clone().ok())
+    /// For a look at a file, which need not keep it open. A failure shows when the file is read.
+    pub fn open_briefly(&mut self, id: FileId) -> Option<Arc<File>> {
+        if self.reads_all_soon {
+            return self.open(id).ok()?;
+        }
+        let open = self.handles.iter().find(|(open, _)| *open == id).map(|(_, handle)| handle.clone());
+        open.or_else(|| File::open(&self.get(id)?.path).ok().map(Arc::new))
     }
 
     /// `None` if the file is not where it was. It is then looked for.

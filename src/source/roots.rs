@@ -28,8 +28,8 @@ pub enum MatchKind {
 
 pub enum Found<'a> {
     File(&'a Path, &'a Metadata, MatchKind),
-    /// A folder in which files of interest can appear.
-    Folder(&'a Path),
+    /// A folder in which files of interest can appear. Setting the flag skips what is in it.
+    Folder(&'a Path, &'a mut bool),
     Unreadable(&'a Path, &'a io::Error),
 }
 
@@ -85,7 +85,7 @@ impl Roots {
             if !root.base.is_dir()
                 && let Some(folder) = root.base.ancestors().skip(1).find(|folder| folder.is_dir())
             {
-                visit(Found::Folder(folder));
+                visit(Found::Folder(folder, &mut false));
             }
             let match_kind = |path: &Path| root.match_kind(path);
             let descend = |folder: &Path, depth| depth < root.depth || root.match_kind(folder) >= MatchKind::Walked;
@@ -132,9 +132,16 @@ impl Roots {
                 && !self.excludes(entry.path())
                 && (!entry.file_type().is_dir() || descend(entry.path(), entry.depth()))
         };
-        for entry in WalkDir::new(base).follow_links(true).max_open(8).into_iter().filter_entry(wanted) {
+        let mut entries = WalkDir::new(base).follow_links(true).max_open(8).into_iter().filter_entry(wanted);
+        while let Some(entry) = entries.next() {
             match entry {
-                Ok(entry) if entry.file_type().is_dir() => visit(Found::Folder(entry.path())),
+                Ok(entry) if entry.file_type().is_dir() => {
+                    let mut is_skipped = false;
+                    visit(Found::Folder(entry.path(), &mut is_skipped));
+                    if is_skipped {
+                        entries.skip_current_dir();
+                    }
+                }
                 Ok(entry) => {
                     let (path, match_kind) = (entry.path(), match_kind(entry.path()));
                     let is_auxiliary = match_kind < MatchKind::Named
