@@ -115,23 +115,45 @@ macro_rules! object {
                 key: &[u8],
                 parser: &mut $crate::agents::parser::Parser<'a>,
             ) -> $crate::agents::parser::Result<()> {
-                use $crate::agents::lenient::Field;
-                match key {
-                    $(_ if $(key == $key.as_bytes())||+ => self.$field = Field::read(parser)?,)*
-                    $($(_ if $(key == $rare_key.as_bytes())||+ => {
-                        let value: $rare_type = Field::read(parser)?;
-                        if value.is_some() {
-                            self.rare.get_or_insert_default().$rare_field = value;
-                        }
-                    })*)?
-                    _ => parser.skip()?,
+                use $crate::agents::lenient::{Field, hash_of};
+                match hash_of(key) {
+                    $(hash if $(hash == const { hash_of($key.as_bytes()) })||+ => self.$field.read_over(parser),)*
+                    $($(hash if $(hash == const { hash_of($rare_key.as_bytes()) })||+ => match parser.peek() {
+                        b'n' => parser.skip(),
+                        _ => $crate::agents::lenient::rare(&mut self.rare).$rare_field.read_over(parser),
+                    },)*)?
+                    _ => parser.skip(),
                 }
-                Ok(())
             }
         }
     };
 }
 pub(super) use object;
+
+/// The compiler searches a list of numbers by halves, but compares a list of strings one by one.
+#[inline]
+pub const fn hash_of(key: &[u8]) -> u64 {
+    const fn mix(hash: u64, word: u64) -> u64 {
+        let product = (hash ^ word) as u128 * 0x9E37_79B9_7F4A_7C15;
+        product as u64 ^ (product >> 64) as u64
+    }
+    let (mut hash, mut rest) = (mix(0, key.len() as u64), key);
+    if let Some(last) = key.last_chunk() {
+        while let Some((word, after @ [_, ..])) = rest.split_first_chunk() {
+            (hash, rest) = (mix(hash, u64::from_le_bytes(*word)), after);
+        }
+        return mix(hash, u64::from_le_bytes(*last));
+    }
+    while let [byte, after @ ..] = rest {
+        (hash, rest) = (hash.rotate_left(8) ^ *byte as u64, after);
+    }
+    hash
+}
+
+#[inline(never)]
+pub fn rare<T: Default>(fields: &mut Option<Box<T>>) -> &mut T {
+    fields.get_or_insert_default()
+}
 
 /// What [`object!`] declares.
 pub trait Fields<'a>: Default {
@@ -152,6 +174,12 @@ pub fn decode<'a, T: Shape<'a>>(raw: Raw<'a>) -> Lenient<T> {
 /// The type of a field, which takes any JSON value.
 pub trait Field<'a>: Sized {
     fn read(parser: &mut Parser<'a>) -> Result<Self>;
+
+    // A copy for each of several hundred fields would not fit the processor's cache.
+    #[inline(never)]
+    fn read_over(&mut self, parser: &mut Parser<'a>) -> Result<()> {
+        Self::read(parser).map(|value| *self = value)
+    }
 }
 
 impl<'a> Field<'a> for Raw<'a> {
@@ -161,8 +189,7 @@ impl<'a> Field<'a> for Raw<'a> {
 }
 
 impl<'a, T: Shape<'a>> Field<'a> for Lenient<T> {
-    // A copy for each of several hundred fields would not fit the processor's cache.
-    #[inline(never)]
+    #[inline]
     fn read(parser: &mut Parser<'a>) -> Result<Self> {
         T::read(parser).map(Self)
     }

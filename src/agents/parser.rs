@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use jiter::Jiter;
 use serde::de::IgnoredAny;
+use wide::u8x16;
 
 /// Input could otherwise overflow the stack.
 const MAX_DEPTH: u32 = 64;
@@ -48,6 +49,7 @@ impl<'a> Parser<'a> {
         self.json.get(start..self.position).ok_or(NotJson)
     }
 
+    #[inline]
     pub fn string(&mut self) -> Result<Cow<'a, str>> {
         self.expect(b'"')?;
         let start = self.position;
@@ -56,10 +58,14 @@ impl<'a> Parser<'a> {
             self.position += 1;
             return self.json.get(start..self.position - 1).map(Cow::Borrowed).ok_or(NotJson);
         }
-        let mut jiter = Jiter::new(&self.json.as_bytes()[start - 1..]);
+        self.string_with_escapes(start - 1).map(Cow::Owned)
+    }
+
+    fn string_with_escapes(&mut self, start: usize) -> Result<String> {
+        let mut jiter = Jiter::new(&self.json.as_bytes()[start..]);
         let text = jiter.next_str().map_err(|_| NotJson)?.to_owned();
-        self.position = start - 1 + jiter.current_index();
-        Ok(text.into())
+        self.position = start + jiter.current_index();
+        Ok(text)
     }
 
     /// `read` gets each key as it is written, and must take its value.
@@ -149,39 +155,45 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn skip_rest_of_string(&mut self) -> Result<()> {
-        loop {
-            self.skip_plain_text();
-            self.position += match &self.json.as_bytes()[self.position..] {
-                [b'"', ..] => break,
-                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].into_iter().all(u8::is_ascii_hexdigit) => 6,
-                _ => return Err(NotJson),
-            };
+        self.skip_plain_text();
+        if self.byte() != b'"' {
+            self.skip_escaped_text()?;
         }
         self.position += 1;
         Ok(())
     }
 
-    /// Goes to the next quote, backslash or control character, eight bytes at a time.
-    #[inline]
-    fn skip_plain_text(&mut self) {
-        const EACH: u64 = u64::from_le_bytes([1; 8]);
-        let (words, tail) = self.json.as_bytes()[self.position..].as_chunks();
-        for (index, word) in words.iter().copied().map(u64::from_le_bytes).enumerate() {
-            // A subtraction sets the top bit of the first ASCII byte that is too small for it. Flipping the second bit
-            // puts the quote right after the control characters.
-            let is_quote_or_control = (word ^ (EACH * 2)).wrapping_sub(EACH * 0x21);
-            let is_backslash = (word ^ (EACH * u64::from(b'\\'))).wrapping_sub(EACH);
-            let found = (is_quote_or_control | is_backslash) & !word & (EACH * 0x80);
-            if found != 0 {
-                self.position += 8 * index + found.trailing_zeros() as usize / 8;
-                return;
-            }
+    /// Goes to the closing quote.
+    fn skip_escaped_text(&mut self) -> Result<()> {
+        loop {
+            self.position += match &self.json.as_bytes()[self.position..] {
+                [b'"', ..] => return Ok(()),
+                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].into_iter().all(u8::is_ascii_hexdigit) => 6,
+                _ => return Err(NotJson),
+            };
+            self.skip_plain_text();
         }
-        self.position +=
-            8 * words.len() + tail.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' ')).count();
+    }
+
+    /// Goes to the next quote, backslash or control character.
+    #[inline(always)]
+    fn skip_plain_text(&mut self) {
+        let mut rest = &self.json.as_bytes()[self.position..];
+        let length = loop {
+            let Some((block, after)) = rest.split_first_chunk() else {
+                break rest.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' ')).count();
+            };
+            let block = u8x16::from_array(*block);
+            let found = (block.simd_eq(b'"') | block.simd_eq(b'\\') | block.simd_le(b' ' - 1)).to_bitmask();
+            if found != 0 {
+                break found.trailing_zeros() as usize;
+            }
+            rest = after;
+        };
+        self.position = self.json.len() - rest.len() + length;
     }
 
     #[inline]

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use super::file_name;
+
 /// The container that a log under `…/pods/<namespace>_<pod>_<uid>/<container>/<restarts>.log` belongs to.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Pod<'a> {
@@ -13,9 +15,10 @@ pub struct Pod<'a> {
 
 impl<'a> Pod<'a> {
     pub fn of(path: &'a Path) -> Option<Self> {
-        let mut names = path.iter().rev().map(|name| name.to_str());
-        let (file, container, pod) = (names.next()??, names.next()??, names.next()??);
-        file.split_once(".log")?.0.parse::<u32>().ok()?;
+        let (restarts, rest) = file_name(path).split_once('.')?;
+        restarts.parse::<u32>().ok().filter(|_| rest.starts_with("log"))?;
+        let mut folders = path.iter().rev().skip(1).map(|name| name.to_str());
+        let (container, pod) = (folders.next()??, folders.next()??);
         let [namespace, name, uid] = pod.split('_').collect::<Vec<_>>().try_into().ok()?;
         Some(Self { namespace, name, uid, container })
     }

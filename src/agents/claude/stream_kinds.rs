@@ -18,7 +18,9 @@ const SYSTEM_LINES: &str = "api_retry background_tasks_changed commands_changed 
 const USER_BLOCKS: &str = "tool_result text image document search_result";
 
 pub fn lists(kinds: &str, kind: &str) -> bool {
-    kinds.as_bytes().split(|byte| *byte == b' ').any(|known| known == kind.as_bytes())
+    let mut start = 0;
+    let mut ends = memchr::memchr_iter(b' ', kinds.as_bytes()).chain([kinds.len()]);
+    ends.any(|end| kinds.as_bytes()[std::mem::replace(&mut start, end + 1)..end] == *kind.as_bytes())
 }
 
 /// For a line that the reader had no use for.

@@ -54,7 +54,7 @@ pub fn own_words(prompt: &str) -> &str {
 pub fn teammate_messages(text: &str) -> impl Iterator<Item = (&str, &str)> {
     const OPENING: &str = "<teammate-message teammate_id=\"";
     let is_message = text.starts_with(OPENING) || text.starts_with("Another Claude session sent a message");
-    (if is_message { text } else { "" }).split(OPENING).skip(1).filter_map(|message| {
+    is_message.then(|| text.split(OPENING).skip(1)).into_iter().flatten().filter_map(|message| {
         let (name, rest) = message.split_once('"')?;
         let (_, body) = rest.split_once(">\n").or_else(|| rest.split_once('>'))?;
         Some((name, body.split_once("</teammate-message>")?.0.trim()))
