@@ -59,3 +59,23 @@ impl Drop for Store {
         self.wait_for_log_copier();
     }
 }
+
+#[test]
+fn the_log_stays_short_while_commits_go_on() {
+    use super::{Checkpoint, Outgoing};
+    const NOTE_BYTES: usize = 1 << 20;
+    let folder = tempfile::tempdir().unwrap();
+    let (mut store, log) = (Store::open(folder.path()).unwrap(), folder.path().join("state.db-wal"));
+    let note = |number: usize| format!("{number:04}").repeat(NOTE_BYTES / 4);
+    for number in 0..100 {
+        let mut outgoing = Outgoing::default();
+        outgoing.notes.push(("large", note(number)));
+        let changes =
+            Checkpoint { files: Vec::new(), conversations: Vec::new(), claims: &[].into(), outgoing: &outgoing };
+        store.commit(changes, Default::default()).unwrap();
+        assert!(log.metadata().unwrap().len() < 2 * FULL_LOG_BYTES + 4 * NOTE_BYTES as u64);
+    }
+    drop(store);
+    assert!(!log.exists());
+    assert!(Store::open(folder.path()).unwrap().note("large").unwrap() == Some(note(99)));
+}
