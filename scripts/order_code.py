@@ -84,9 +84,10 @@ def prefixes(group: list[Function], length: int = 0) -> Iterator[str]:
 def main() -> None:
     binary = Path(sys.argv[1]).resolve()
     ordered = sorted(functions(binary, used_symbols(binary)), key=lambda it: (it.name, not it.is_used))
-    patterns = "".join(f".text*.{prefix.replace('$', '?')}*\n" for prefix in prefixes(ordered))
-    heading = "/* Written by scripts/order_code.py. */\n"
-    (ROOT / "code-order.ld").write_text(f"{heading}SECTIONS {{ .text.used : {{ *(\n{patterns}) }} }} INSERT BEFORE .text;\n")
+    # Functions that the compiler takes to be cold have "unlikely." before their names. They are few.
+    patterns = "".join(f".text.{prefix.replace('$', '?')}*\n" for prefix in ["unlikely.", *prefixes(ordered)])
+    sections = f"SECTIONS {{ .text.used : {{ *(\n{patterns}) }} }} INSERT BEFORE .text;\n"
+    (ROOT / "code-order.ld").write_text(f"/* Written by scripts/order_code.py. */\n{sections}")
 
 
 if __name__ == "__main__":
