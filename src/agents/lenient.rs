@@ -81,7 +81,7 @@ impl<T> List<T> {
 /// Declares a JSON object, and for each field the keys that it can stand under. Other keys are passed over, and of a key
 /// that comes twice, the last counts.
 ///
-/// Fields after `rare` are read like the others, but take memory only in an object that has one of them.
+/// Fields after `rare` are read like the others, but take memory only in an object in which one is not null.
 macro_rules! object {
     (
         $(#[$doc:meta])*
@@ -130,6 +130,7 @@ macro_rules! object {
 }
 pub(super) use object;
 
+/// Keys are matched by this alone, as they are written.
 /// The compiler searches a list of numbers by halves, but compares a list of strings one by one.
 #[inline]
 pub const fn hash_of(key: &[u8]) -> u64 {

@@ -20,7 +20,7 @@ impl Engine {
         }
     }
 
-    /// Whether all that `helper` looked for in vain, while it read the family of `main`, is unknown here too.
+    /// Whether this engine knows none of the conversations, runs and sought children that `helper` met in `main`'s family.
     pub fn can_merge(&self, helper: &Self, main: FileId, archive: &dyn Archive) -> bool {
         let is_new = |key: Key| self.conversations.get(key).is_none() && matches!(archive.conversation(key), Ok(None));
         let is_unclaimed = |run: &u128| !self.claims.contains_key(run) && matches!(archive.claim(*run), Ok(None));
@@ -47,7 +47,7 @@ impl Engine {
     }
 }
 
-/// Saves the copy where the list is empty, as it usually is.
+/// Avoids a copy where the list is empty, as it usually is.
 fn append<T>(list: &mut Vec<T>, mut more: Vec<T>) {
     if list.is_empty() { *list = more } else { list.append(&mut more) }
 }

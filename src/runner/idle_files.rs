@@ -50,8 +50,14 @@ impl IdleFileIndex {
         digest.modified = digest.modified.max(child.modified().map(Time::from).unwrap_or_default());
     }
 
+    /// In place of [`Self::count`], for a folder that is loaded whatever it holds.
     pub fn skip_folder(&mut self, main: FileId) {
-        self.folders.entry(main).or_default().seen.bytes = GUESSED_FOLDER_BYTES;
+        let guess = Digest { files: 1, bytes: GUESSED_FOLDER_BYTES, versions: 0, modified: Time::MAX };
+        self.folders.entry(main).or_default().seen = guess;
+    }
+
+    pub fn has_folder(&self, file: FileId) -> bool {
+        self.folders.contains_key(&file)
     }
 
     pub fn is_loaded(&self, main: FileId) -> bool {
@@ -176,8 +182,18 @@ impl Runner {
         self.files.at_path(path)
     }
 
-    /// Brings the files in `main`'s own folder into memory. Gives whether they were not there before.
+    /// Brings the files in `main`'s own folder into memory, and in those of its children, such as teammates. Gives
+    /// whether they were not there before.
     pub(super) fn load_children(&mut self, main: FileId) -> bool {
+        if !self.load_folder(main) {
+            return false;
+        }
+        let with_folders = self.engine.families.children(main).filter(|child| self.idle_files.has_folder(*child));
+        with_folders.collect::<Vec<FileId>>().into_iter().for_each(|child| _ = self.load_folder(child));
+        true
+    }
+
+    fn load_folder(&mut self, main: FileId) -> bool {
         let stored = self.idle_files.folders.get_mut(&main).map(|folder| std::mem::take(&mut folder.stored));
         self.load(stored.unwrap_or_default());
         self.observe_children(main)
@@ -227,7 +243,9 @@ impl Runner {
                 || self.revisits.get(main).is_some_and(|due| *due != Time::MAX)
         };
         let loaded = self.idle_files.loaded.iter().copied();
-        loaded.filter(|main| self.files.get(*main).is_none_or(|file| !is_busy(main, file))).collect()
+        // A child's own folder is needed for as long as its family is.
+        let has_work = |id: FileId| self.files.get(id).is_some_and(|file| is_busy(&id, file));
+        loaded.filter(|id| !has_work(*id) && !self.engine.families.main_of(*id).is_some_and(has_work)).collect()
     }
 
     fn unload_children(&mut self, main: FileId) -> Vec<FileId> {

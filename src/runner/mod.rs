@@ -156,13 +156,13 @@ impl Runner {
         }
         let settings = Settings { roots, labels, forced_format: format, agents, since, idle_timeout };
         let mut runner = Self::with(settings.into(), engine, store);
-        runner.stop_threads();
+        runner.reset_threads();
         runner.restore_files()?;
         Ok(runner)
     }
 
-    /// For when all is read, so that an idle daemon has no threads or buffers for a backlog. They start again on demand.
-    fn stop_threads(&mut self) {
+    /// Leaves no thread or buffer for a backlog, so that an idle daemon has none. They start on demand.
+    fn reset_threads(&mut self) {
         (self.read_ahead, self.parse_ahead) = (ReadAhead::default(), (threads::count() > 0).then(ParseAhead::default));
     }
 
@@ -204,7 +204,7 @@ impl Runner {
             }
         }
         if is_exhausted {
-            self.stop_threads();
+            self.reset_threads();
         }
         let has_more = self.follower.is_some() && self.end_silent_runs(Time::now());
         Ok(if is_exhausted && !has_more && !self.has_unread() { Flow::Paused } else { Flow::Busy })

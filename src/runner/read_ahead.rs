@@ -20,12 +20,14 @@ use crate::source::FileId;
 const MAX_FAMILIES: usize = 32;
 /// A helper stops once its spans take about this many bytes, and the main runner reads on from there.
 const MAX_SPAN_BYTES: usize = 2 << 20;
-/// The same for all helpers together.
+/// It also stops after this much input, since the main runner may be waiting for it.
+const MAX_READ_BYTES: u64 = 32 << 20;
+/// As [`MAX_SPAN_BYTES`], for all helpers together.
 const MAX_HELD_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct ReadAhead {
-    /// By main file. `None` for a family that no helper can read.
+    /// By main file. `None` for a family that is left to the main runner.
     pending: BTreeMap<FileId, Option<Pending>>,
     threads: Threads<Helper>,
 }
@@ -52,7 +54,7 @@ impl Work for Helper {
         let (runner, now) = (&mut *self.runner, Time::now());
         runner.observe_children(self.main);
         runner.take_changes(now);
-        let (max_bytes, mut weighed, mut span_bytes) = (runner.engine.max_slice_bytes.unwrap_or(u64::MAX), 0, 0);
+        let (max_bytes, mut weighed, mut span_bytes) = (runner.engine.max_slice_bytes.unwrap_or(MAX_READ_BYTES), 0, 0);
         while self.progress == Progress::Unfinished
             && runner.engine.stats.bytes < max_bytes
             && span_bytes < MAX_SPAN_BYTES
@@ -63,6 +65,9 @@ impl Work for Helper {
             // History comes first, so the spans of this slice are the last.
             span_bytes += finished.history.iter().chain(&finished.spans).skip(weighed).map(Span::weight).sum::<usize>();
             weighed = finished.history.len() + finished.spans.len();
+            if !finished.requests.is_empty() {
+                span_bytes = MAX_SPAN_BYTES;
+            }
         }
         if let Some(prepare) = &runner.prepare_spans {
             prepare(&mut runner.engine.finished.history);
@@ -100,6 +105,11 @@ impl Runner {
         self.files.merge(&files);
         self.idle_files.merge(idle_files);
         self.expect_commit();
+        let conversation = self.conversation_of(main).and_then(|key| self.engine.conversations.get(key));
+        if self.follower.is_some() && conversation.is_some_and(|conversation| conversation.is_open()) {
+            // Only open files are polled, and can be read to their end after a deletion.
+            files.iter().for_each(|(id, _)| _ = self.files.open(id));
+        }
         if helper.progress == Progress::Unfinished {
             self.resume_later(main);
         }
@@ -142,7 +152,7 @@ impl Runner {
     }
 
     /// The files of a family that are in memory, if a helper could read it: none of it has been read, and it has no
-    /// rotated parts or forks.
+    /// rotated parts, forks or children with folders of their own.
     fn unread_family(&self, main: FileId) -> Option<Vec<FileId>> {
         // On a nearly full disk, a commit has no room for all that a helper reads.
         let has_room = self.engine.max_slice_bytes.is_none_or(|bytes| bytes >= SLICE_BYTES);
@@ -151,7 +161,8 @@ impl Runner {
         let family: Vec<FileId> = std::iter::once(main).chain(families.children(main)).collect();
         let is_unread =
             self.idle_files.is_untouched(main) && family.iter().all(|id| self.files.is_unread_and_alone(*id));
-        (has_room && is_main && is_unread).then_some(family)
+        let has_one_folder = !families.children(main).any(|child| self.idle_files.has_folder(child));
+        (has_room && is_main && is_unread && has_one_folder).then_some(family)
     }
 
     /// Whether reading the family here and now would give what the helper got.

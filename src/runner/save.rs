@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Runner;
 use crate::engine::Engine;
 use crate::model::time::Time;
-use crate::store::{Checkpoint, Outgoing};
+use crate::store::{Changes, Outgoing};
 
 /// How many ended conversations a command with no state directory keeps in memory.
 const MAX_CLOSED_CONVERSATIONS: usize = 64;
@@ -44,13 +44,13 @@ impl Runner {
         let Engine { conversations, policy, claims, .. } = &mut self.engine;
         conversations.save(closed_only, |mut changed| {
             changed.iter_mut().for_each(|(_, conversation)| conversation.reader.seal(policy));
-            let checkpoint = Checkpoint {
+            let changes = Changes {
                 files: self.files.unsaved.iter().map(|id| (*id, self.files.get(*id))).collect(),
                 conversations: changed,
                 claims,
                 outgoing,
             };
-            self.store.commit(checkpoint, Time::now())
+            self.store.commit(changes, Time::now())
         })?;
         self.files.unsaved.clear();
         claims.clear();

@@ -67,7 +67,7 @@ impl Runner {
         self.scan_watching(|_| {});
     }
 
-    /// Whether a main file is read whatever is in this folder, and the folder is listed then.
+    /// Whether this folder will be listed anyway, when its main file is read.
     fn will_list(&self, main: FileId, folder: &Path) -> bool {
         let file =
             self.files.get(main).filter(|file| self.engine.input_is_whole && file.modified >= self.settings.since);

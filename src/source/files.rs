@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 use super::file::{FileId, Inode, Role, TrackedFile, path_hash};
 use super::parts::Listing;
@@ -18,7 +19,10 @@ use super::{MatchKind, Roots};
 use crate::model::time::Time;
 
 /// The files that stay open, so that they can be read to their end after a rename or deletion.
-const MAX_HANDLES: usize = 256;
+static MAX_HANDLES: LazyLock<usize> =
+    LazyLock::new(|| getrlimit(Resource::Nofile).current.map_or(256, |limit| (limit / 2).clamp(1, 256) as usize));
+/// A table from [`Files::copy_of`] keeps only this part of that number, since each thread can have one.
+const COPY_SHARE: usize = 16;
 /// How long a position is kept for a file that is gone, and for one whose whole folder is, as with a volume.
 const FORGET_FILE: Duration = Duration::from_secs(3600);
 const FORGET_FOLDER: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -60,8 +64,8 @@ pub struct Files {
     /// Shared with the tables from [`Self::copy_of`].
     pub(super) last_id: Arc<AtomicU32>,
     pub(super) sweep: u8,
-    /// A file that is opened for a look stays open.
-    pub(super) reads_all_soon: bool,
+    /// It is from [`Self::copy_of`], so all its files are about to be read.
+    pub(super) is_copy: bool,
 }
 
 impl Files {
@@ -279,7 +283,7 @@ impl Files {
 
     /// For a look at a file, which need not keep it open. A failure shows when the file is read.
     pub fn open_briefly(&mut self, id: FileId) -> Option<Arc<File>> {
-        if self.reads_all_soon {
+        if self.is_copy && self.handles.len() < self.max_handles() {
             return self.open(id).ok()?;
         }
         let open = self.handles.iter().find(|(open, _)| *open == id).map(|(_, handle)| handle.clone());
@@ -315,11 +319,15 @@ impl Files {
             return Ok(None);
         }
         file.refresh(&metadata);
-        if self.handles.len() == MAX_HANDLES {
+        if self.handles.len() == self.max_handles() {
             self.handles.pop_front();
         }
         self.handles.push_back((id, handle.clone()));
         Ok(Some(handle))
+    }
+
+    fn max_handles(&self) -> usize {
+        if self.is_copy { MAX_HANDLES.div_ceil(COPY_SHARE) } else { *MAX_HANDLES }
     }
 
     pub(super) fn handle(&self, id: FileId) -> Option<&File> {

@@ -14,8 +14,7 @@ impl Files {
 
     /// A table with only these files, all marked as changed.
     pub fn copy_of(&self, ids: &[FileId]) -> Self {
-        let mut copy =
-            Self { last_id: self.last_id.clone(), sweep: self.sweep, reads_all_soon: true, ..Self::default() };
+        let mut copy = Self { last_id: self.last_id.clone(), sweep: self.sweep, is_copy: true, ..Self::default() };
         for (id, file) in ids.iter().filter_map(|id| Some((*id, self.get(*id)?))) {
             copy.insert(id, file.clone());
             copy.changed.push(id);

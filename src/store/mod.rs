@@ -46,7 +46,7 @@ pub struct Store {
 }
 
 /// All that changed since the last commit.
-pub struct Checkpoint<'a, 'c> {
+pub struct Changes<'a, 'c> {
     /// `None` for a file that is forgotten.
     pub files: Vec<(FileId, Option<&'a TrackedFile>)>,
     pub conversations: Vec<(Key, &'c mut Conversation)>,
@@ -56,31 +56,31 @@ pub struct Checkpoint<'a, 'c> {
 
 impl Store {
     /// One transaction. If it fails, the same can be tried again.
-    pub fn commit(&mut self, mut checkpoint: Checkpoint, now: Time) -> anyhow::Result<()> {
-        let Checkpoint { files, conversations, claims, outgoing } = &checkpoint;
+    pub fn commit(&mut self, mut changes: Changes, now: Time) -> anyhow::Result<()> {
+        let Changes { files, conversations, claims, outgoing } = &changes;
         let has_damage = !self.damage.get_mut().is_empty();
         if files.is_empty() && conversations.is_empty() && claims.is_empty() && outgoing.is_empty() && !has_damage {
             return Ok(());
         }
         let now = now.0.cast_signed();
         // On a small disk, the log alone can take the room.
-        self.write(&mut checkpoint, now).or_else(|error| match self.empty_log() {
-            Ok(()) if self.path.is_some() => self.write(&mut checkpoint, now),
+        self.write(&mut changes, now).or_else(|error| match self.empty_log() {
+            Ok(()) if self.path.is_some() => self.write(&mut changes, now),
             _ => Err(error),
         })?;
         _ = self.shorten_log();
         self.damage.get_mut().clear();
-        *self.forgotten_files.get_mut() += checkpoint.files.iter().filter(|(_, file)| file.is_none()).count();
-        checkpoint.conversations.into_iter().for_each(|(_, saved)| conversation::mark_saved(saved));
+        *self.forgotten_files.get_mut() += changes.files.iter().filter(|(_, file)| file.is_none()).count();
+        changes.conversations.into_iter().for_each(|(_, saved)| conversation::mark_saved(saved));
         Ok(())
     }
 
-    fn write(&self, checkpoint: &mut Checkpoint, now: i64) -> anyhow::Result<()> {
+    fn write(&self, changes: &mut Changes, now: i64) -> anyhow::Result<()> {
         let transaction = self.connection.unchecked_transaction()?;
         for (row, cause) in &*self.damage.borrow() {
             row.set_aside(&transaction, cause, now)?;
         }
-        for (id, file) in &checkpoint.files {
+        for (id, file) in &changes.files {
             match file {
                 Some(file) => transaction
                     .prepare_cached("REPLACE INTO files VALUES (?, ?)")?
@@ -88,14 +88,14 @@ impl Store {
                 None => transaction.prepare_cached("DELETE FROM files WHERE id = ?")?.execute([id.0])?,
             };
         }
-        for (key, conversation) in &mut checkpoint.conversations {
+        for (key, conversation) in &mut changes.conversations {
             conversation::save(&transaction, *key, conversation, now)?;
         }
-        for (run, owner) in checkpoint.claims {
+        for (run, owner) in changes.claims {
             let row = params![run.to_be_bytes(), owner.cast_signed(), now];
             transaction.prepare_cached("REPLACE INTO runs VALUES (?, ?, ?)")?.execute(row)?;
         }
-        checkpoint.outgoing.apply(&transaction)?;
+        changes.outgoing.apply(&transaction)?;
         self.ensure_room()?;
         Ok(transaction.commit()?)
     }

@@ -176,7 +176,7 @@ impl Store {
         Ok(damaged)
     }
 
-    /// Deletes delivered rows outside a checkpoint.
+    /// Deletes delivered rows in a transaction of their own.
     pub fn forget(&self, delivered: &[i64]) -> anyhow::Result<()> {
         let transaction = self.connection.unchecked_transaction()?;
         delete(&transaction, delivered)?;

@@ -6,7 +6,7 @@
 
 use std::thread;
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OpenFlags};
 
 use super::Store;
 
@@ -37,7 +37,10 @@ impl Store {
             return checkpoint(&self.connection, "PASSIVE").map(drop);
         }
         let path = path.clone();
-        let copy = move || _ = Connection::open(path).and_then(|connection| checkpoint(&connection, "PASSIVE"));
+        let copy = move || {
+            let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE);
+            _ = connection.and_then(|connection| checkpoint(&connection, "PASSIVE"));
+        };
         self.log_copier.replace(thread::Builder::new().name("checkpoint".into()).spawn(copy).ok());
         Ok(())
     }
@@ -62,7 +65,7 @@ impl Drop for Store {
 
 #[test]
 fn the_log_stays_short_while_commits_go_on() {
-    use super::{Checkpoint, Outgoing};
+    use super::{Changes, Outgoing};
     const NOTE_BYTES: usize = 1 << 20;
     let folder = tempfile::tempdir().unwrap();
     let (mut store, log) = (Store::open(folder.path()).unwrap(), folder.path().join("state.db-wal"));
@@ -70,8 +73,7 @@ fn the_log_stays_short_while_commits_go_on() {
     for number in 0..100 {
         let mut outgoing = Outgoing::default();
         outgoing.notes.push(("large", note(number)));
-        let changes =
-            Checkpoint { files: Vec::new(), conversations: Vec::new(), claims: &[].into(), outgoing: &outgoing };
+        let changes = Changes { files: Vec::new(), conversations: Vec::new(), claims: &[].into(), outgoing: &outgoing };
         store.commit(changes, Default::default()).unwrap();
         assert!(log.metadata().unwrap().len() < 2 * FULL_LOG_BYTES + 4 * NOTE_BYTES as u64);
     }

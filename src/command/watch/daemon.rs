@@ -17,7 +17,7 @@ use crate::store::Outgoing;
 
 /// How much is read between two commits.
 const COMMIT_BYTES: u64 = 2 << 20;
-/// Live lines that come closer together than this share a commit, half of whose pages are the same for each.
+/// Live lines closer together than this share a commit, since half of a commit's pages are written whatever it holds.
 const MIN_COMMIT_INTERVAL: Duration = Duration::from_millis(3);
 const RETRY_COMMIT: Duration = Duration::from_secs(1);
 const READINGS_INTERVAL: Duration = Duration::from_millis(100);
@@ -66,14 +66,14 @@ impl Daemon {
     pub fn run_until(&mut self, runner: &mut Runner, stopping: &AtomicBool) -> anyhow::Result<()> {
         self.save(runner)?;
         self.prune_and_compact(runner);
-        let (mut next_commit, mut bytes_read) = (Instant::now(), 0);
+        let (mut next_read, mut bytes_read) = (Instant::now(), 0);
         runner.run(self.next(), |runner, flow| {
             self.after_round(runner)?;
             self.queue.send_open_spans(|| runner.engine.take_running_spans());
             self.prune_and_compact(runner);
             if flow == Flow::Paused && runner.engine.stats.bytes > bytes_read {
-                std::thread::sleep(next_commit.saturating_duration_since(Instant::now()));
-                (next_commit, bytes_read) = (Instant::now() + MIN_COMMIT_INTERVAL, runner.engine.stats.bytes);
+                std::thread::sleep(next_read.saturating_duration_since(Instant::now()));
+                (next_read, bytes_read) = (Instant::now() + MIN_COMMIT_INTERVAL, runner.engine.stats.bytes);
             }
             Ok(if stopping.load(Ordering::Relaxed) || self.output_is_closed() { Next::Stop } else { self.next() })
         })

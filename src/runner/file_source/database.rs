@@ -34,12 +34,12 @@ pub fn first_row(log: &RowLog, file: &TrackedFile, handle: &File, decoder: Decod
 /// The next batch of a backlog of rows, which another thread fetches while the engine works through the present one.
 #[derive(Default)]
 pub struct RowsAhead {
-    task: Option<Task<Fetch>>,
+    /// With the file, the row after which it starts, and the time from which rows are wanted.
+    task: Option<((FileId, RowPosition, Time), Task<Fetch>)>,
     threads: Threads<Fetch>,
 }
 
 struct Fetch {
-    id: FileId,
     log: &'static RowLog,
     path: Box<Path>,
     file: Arc<File>,
@@ -58,16 +58,14 @@ impl Work for Fetch {
 }
 
 impl RowsAhead {
-    fn request(&mut self, fetch: Fetch) {
-        self.task = Some(self.threads.start(fetch));
+    fn request(&mut self, id: FileId, fetch: Fetch) {
+        self.task = Some(((id, fetch.after, fetch.since), self.threads.start(fetch)));
     }
 
     /// The end of the table may have moved since, so only rows are given, and never their lack.
     fn take(&mut self, id: FileId, after: Option<RowPosition>, since: Time) -> Option<Rows> {
-        let fetch = self.task.take()?.finish()?;
-        fetch
-            .rows
-            .filter(|rows| (fetch.id, Some(fetch.after), fetch.since) == (id, after, since) && !rows.ends.is_empty())
+        let (asked, task) = self.task.take()?;
+        (asked == (id, after?, since)).then(|| task.finish())??.rows.filter(|rows| !rows.ends.is_empty())
     }
 }
 
@@ -108,7 +106,7 @@ impl FileSource<'_> {
             && let Some((_, after)) = rows.ends.last()
         {
             let (path, file) = (file.path.clone(), handle.clone());
-            ahead.rows.request(Fetch { id, log, path, file, after: *after, since, rows: None });
+            ahead.rows.request(id, Fetch { log, path, file, after: *after, since, rows: None });
         }
         let batch = Decoder { at_end: true, ..decoder }.decode(rows.bytes, 0);
         if batch.frames().is_empty() {
