@@ -12,7 +12,7 @@ use crate::render::{Grouping, Outline, Stats};
 pub fn run(arguments: &StatsArgs, environment: &Environment) -> anyhow::Result<ExitCode> {
     let mut input = arguments.selection.input_to_view(&arguments.paths, &arguments.common, environment)?;
     let since = arguments.selection.since.map(|since| since.time()).unwrap_or_default();
-    input.options.since = since;
+    (input.options.since, input.options.omits_events) = (since, true);
     // Words take time to redact, so the least is read that still gives what is printed. Any kind gives the project.
     let needed = match arguments.by {
         Grouping::Project => "errors",

@@ -7,7 +7,7 @@ use crate::trace::Output;
 impl Engine {
     /// An engine with the same settings, which knows no input and holds back its messages.
     pub fn helper(&self) -> Self {
-        let Output { prices, loop_after, .. } = &self.output;
+        let Output { ref prices, loop_after, omits_events, .. } = self.output;
         Self {
             policy: self.policy.clone(),
             conversations: Conversations::new(self.conversations.idle_timeout),
@@ -15,7 +15,7 @@ impl Engine {
             input_is_whole: self.input_is_whole,
             max_slice_bytes: self.max_slice_bytes,
             sought_children: Some(Vec::new()),
-            output: Output { prices: prices.without_cache(), loop_after: *loop_after, ..Output::default() },
+            output: Output { prices: prices.without_cache(), loop_after, omits_events, ..Output::default() },
             ..Self::default()
         }
     }

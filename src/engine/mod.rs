@@ -92,6 +92,11 @@ impl Engine {
         Self { policy: policy.into(), output, conversations: Conversations::new(idle_timeout), ..Self::default() }
     }
 
+    /// For a command that only counts.
+    pub fn omit_events(&mut self) {
+        self.output.omits_events = true;
+    }
+
     /// Reads a main input and its children for a bounded while. `conversation` is that of its latest line.
     pub fn read(&mut self, io: Io, main: FileId, conversation: Option<Key>) -> Progress {
         let family = self.families.key_of(main);

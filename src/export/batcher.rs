@@ -19,10 +19,10 @@ pub struct Batcher {
     alert_on: Vec<AlertKind>,
     /// The resource of the latest span, and `envelope` with that.
     labelled: (Resource, Envelope),
-    /// The batch that is being filled: its service, its spans in protobuf, and how many those are.
+    /// The batch that is being filled: its service, its spans in protobuf, and their size.
     service: Name,
-    spans: Vec<u8>,
-    count: usize,
+    spans: Vec<Bytes>,
+    bytes: usize,
     /// What can be queued.
     pub(super) ready: Vec<Payload>,
 }
@@ -36,12 +36,12 @@ impl Batcher {
             alert_on,
             service: Name::default(),
             spans: Vec::new(),
-            count: 0,
+            bytes: 0,
             ready: Vec::new(),
         }
     }
 
-    pub fn add(&mut self, span: Span, may_alert: bool) {
+    pub fn add(&mut self, mut span: Span, may_alert: bool) {
         if span.resource != self.labelled.0 || span.service != self.service {
             self.flush();
             self.labelled = (span.resource.clone(), self.envelope.with(&span.resource));
@@ -50,15 +50,12 @@ impl Batcher {
         if let Some(kind) = AlertKind::of(&span).filter(|kind| may_alert && self.alert_on.contains(kind)) {
             self.add_alert(Alert::new(kind, &span, &self.labelled.1, &self.trace_url));
         }
-        let before = self.spans.len();
-        match &span.protobuf {
-            Some(protobuf) => self.spans.extend_from_slice(protobuf),
-            None => encode::span(&mut self.spans, &span, &self.labelled.1),
+        let protobuf = span.protobuf.take().unwrap_or_else(|| encode::span_alone(&span, &self.labelled.1));
+        if self.bytes + protobuf.len() > MAX_BATCH_BYTES {
+            self.flush();
         }
-        if self.spans.len() > MAX_BATCH_BYTES {
-            self.close_batch(before);
-        }
-        self.count += 1;
+        self.bytes += protobuf.len();
+        self.spans.push(protobuf);
     }
 
     /// Encodes spans ahead of [`Self::add`], and frees the parts that nothing reads after that. A span's many small
@@ -105,16 +102,9 @@ impl Batcher {
 
     /// Closes the batch that is being filled.
     pub fn flush(&mut self) {
-        self.close_batch(self.spans.len());
-        self.spans = Vec::new();
-    }
-
-    /// Makes a batch of the spans that end at this offset.
-    fn close_batch(&mut self, end: usize) {
-        let count = std::mem::take(&mut self.count);
-        if count > 0 {
-            self.ready.push(Payload::Spans(encode::batch(&self.labelled.1, &self.service, &self.spans[..end], count)));
-            self.spans.drain(..end);
+        if std::mem::take(&mut self.bytes) > 0 {
+            self.ready.push(Payload::Spans(encode::batch(&self.labelled.1, &self.service, &self.spans)));
+            self.spans.clear();
         }
     }
 }

@@ -53,6 +53,8 @@ pub struct Options {
     /// Files last written before this are passed over, until they are written again.
     pub since: Time,
     pub idle_timeout: Option<Duration>,
+    /// Spans need no events.
+    pub omits_events: bool,
 }
 
 /// Whether more is to come at once. If not, what has been gathered should go out now.
@@ -147,8 +149,11 @@ impl<S> Runner<S> {
 impl Runner {
     /// Carries on from whatever `store` holds.
     pub fn new(roots: Roots, options: Options, store: Store) -> anyhow::Result<Self> {
-        let Options { policy, prices, format, agents, labels, since, idle_timeout } = options;
+        let Options { policy, prices, format, agents, labels, since, idle_timeout, omits_events } = options;
         let mut engine = Engine::new(policy, prices, idle_timeout);
+        if omits_events {
+            engine.omit_events();
+        }
         for (key, mut conversation) in store.open_conversations()? {
             let main = conversation.file.and_then(|main| store.file(main).ok());
             conversation.resource = main.and_then(|main| labels.of(&main.path));

@@ -296,6 +296,11 @@ impl Files {
         let cached =
             self.handles.iter().rposition(|(open, _)| *open == id).and_then(|place| self.handles.remove(place));
         let handle = match cached {
+            // A change to a copy's file is found after the merge.
+            Some((_, handle)) if self.is_copy => {
+                self.handles.push_back((id, handle.clone()));
+                return Ok(Some(handle));
+            }
             Some((_, handle)) => handle,
             None if file.missing_since.is_some() => return Ok(None),
             None => match File::open(&file.path) {

@@ -12,12 +12,12 @@ impl Files {
         })
     }
 
-    /// A table with only these files, all marked as changed.
+    /// A table with only these files. Those of a family are marked as changed, so that they join it there too.
     pub fn copy_of(&self, ids: &[FileId]) -> Self {
         let mut copy = Self { last_id: self.last_id.clone(), sweep: self.sweep, is_copy: true, ..Self::default() };
         for (id, file) in ids.iter().filter_map(|id| Some((*id, self.get(*id)?))) {
             copy.insert(id, file.clone());
-            copy.changed.push(id);
+            copy.changed.extend(file.membership.is_some().then_some(id));
         }
         copy
     }

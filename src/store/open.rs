@@ -96,7 +96,9 @@ impl Store {
     pub fn temporary() -> anyhow::Result<Self> {
         let connection = Connection::open(if has_temporary_folder() { "" } else { ":memory:" })?;
         connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1024;")?;
-        connection.execute_batch(&[SCHEMA, CONVERSATIONS_SCHEMA].concat())?;
+        // Keys are random and a row is seldom written twice, so rows are appended and only an index is kept in order.
+        let conversations = CONVERSATIONS_SCHEMA.replace("key INTEGER PRIMARY KEY", "key INTEGER UNIQUE");
+        connection.execute_batch(&[SCHEMA, &conversations].concat())?;
         Ok(Self::new(connection, None))
     }
 

@@ -104,10 +104,10 @@ pub(super) fn upgrade_batch(bytes: &[u8]) -> anyhow::Result<otlp::Batch> {
         let mut old = Span::deserialize(&mut packed)?;
         let (trace, link) = (std::mem::take(&mut old.trace), old.link.take());
         let link = link.map(|(trace, span)| span::SpanRef { trace, span });
-        otlp::encode::span(&mut spans, &span::Span { trace, link, ..by_name(&old)? }, &envelope);
+        spans.push(otlp::encode::span_alone(&span::Span { trace, link, ..by_name(&old)? }, &envelope));
     }
     ensure!(packed.finalize()?.is_empty(), "it has bytes after its last span");
-    Ok(otlp::encode::batch(&envelope, old.service, &spans, old.count))
+    Ok(otlp::encode::batch(&envelope, old.service, &spans))
 }
 
 fn by_name<T: DeserializeOwned>(old: &impl Serialize) -> anyhow::Result<T> {

@@ -79,6 +79,9 @@ impl Tree {
 
     pub(super) fn record(&mut self, id: NodeId, event: SpanEvent, out: &mut Output) {
         self.extend_agent(id, event.time, event.name != EventName::Prompt);
+        if out.omits_events {
+            return;
+        }
         let Some(agent) = self.nodes.get_mut(&id).and_then(Node::agent) else { return };
         if agent.held_events >= MAX_HELD_EVENTS || agent.held_bytes + event.weight() > MAX_HELD_BYTES {
             self.send_events_early(id, out);

@@ -48,6 +48,8 @@ pub struct Output {
     pub started: Vec<u128>,
     /// A subagent past [`MAX_DEPTH`] was left out, with all under it.
     pub too_deep: bool,
+    /// Spans get no events, and none of the attributes that come from those.
+    pub omits_events: bool,
     /// What the spans' costs are estimated with.
     pub prices: Prices,
 }

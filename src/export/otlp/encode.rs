@@ -3,6 +3,7 @@
 //! They are written field by field. Building `opentelemetry-proto`'s messages first takes two allocations for each
 //! attribute, which was a quarter of an export's time.
 
+use bytes::Bytes;
 use opentelemetry_proto::tonic::common::v1::any_value::Value as Any;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, InstrumentationScope, KeyValue};
 use opentelemetry_proto::tonic::resource::v1::Resource;
@@ -51,13 +52,14 @@ mod field {
     pub const STRING_VALUE: u32 = 1;
 }
 
-/// A request of `count` spans that [`span`] has written.
-pub fn batch(envelope: &Envelope, service: &str, spans: &[u8], count: usize) -> Batch {
+/// A request of spans that [`span`] has written.
+pub fn batch(envelope: &Envelope, service: &str, spans: &[Bytes]) -> Batch {
     let attributes = envelope.resource_of(service).into_iter().map(|(key, value)| pair(&key, Any::StringValue(value)));
     let resource = Resource { attributes: attributes.collect(), ..Resource::default() };
     let (name, version) = ("tailspan".to_owned(), envelope.version.clone());
     let scope = InstrumentationScope { name, version, ..InstrumentationScope::default() };
-    let scope_length = encoding::message::encoded_len(field::SCOPE, &scope) + spans.len();
+    let scope_length =
+        encoding::message::encoded_len(field::SCOPE, &scope) + spans.iter().map(Bytes::len).sum::<usize>();
     let length = encoding::message::encoded_len(field::RESOURCE, &resource) + with_header(scope_length);
 
     let mut out = Vec::with_capacity(with_header(length));
@@ -65,8 +67,14 @@ pub fn batch(envelope: &Envelope, service: &str, spans: &[u8], count: usize) -> 
     encoding::message::encode(field::RESOURCE, &resource, &mut out);
     header(&mut out, field::SCOPE_SPANS, scope_length);
     encoding::message::encode(field::SCOPE, &scope, &mut out);
-    out.extend_from_slice(spans);
-    Batch { count, protobuf: out.into() }
+    spans.iter().for_each(|span| out.extend_from_slice(span));
+    Batch { count: spans.len(), protobuf: out.into() }
+}
+
+pub fn span_alone(finished: &Span, envelope: &Envelope) -> Bytes {
+    let mut out = Vec::with_capacity(finished.weight());
+    span(&mut out, finished, envelope);
+    out.into()
 }
 
 pub fn span(out: &mut Vec<u8>, span: &Span, envelope: &Envelope) {
