@@ -85,7 +85,6 @@ SECTIONS { .text.used : { *(
 .text._RNvXsB*
 .text._RNvXsD*
 .text._RNvXsG*
-.text._RNvXsW*
 .text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write10write_char*
 .text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9*
 .text._RNvXs_NtC*
@@ -96,7 +95,6 @@ SECTIONS { .text.used : { *(
 .text._RNvXse*
 .text._RNvXsi*
 .text._RNvXsj_NtC*
-.text._RNvXsl*
 .text._RNvXso*
 .text._RNvXsp*
 .text._RNvXsq*
@@ -353,6 +351,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr149*
 .text._ZN4core3ptr152*
 .text._ZN4core3ptr153drop_in_place?LT?core..r*
+.text._ZN4core3ptr154*
 .text._ZN4core3ptr156*
 .text._ZN4core3ptr157*
 .text._ZN4core3ptr158*
@@ -681,7 +680,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio4u*
 .text._ZN5tokio7runtime2*
 .text._ZN5tokio7runtime4task2*
-.text._ZN5tokio7runtime4task3raw21drop_join_handle_slow17h*
 .text._ZN5tokio7runtime4task3raw4poll17h*
 .text._ZN5tokio7runtime4task3raw8sc*
 .text._ZN5tokio7runtime4task4*
@@ -967,6 +965,7 @@ SECTIONS { .text.used : { *(
 .text._ZN8tailspan6engine8families6*
 .text._ZN8tailspan6engine8families8Families3*
 .text._ZN8tailspan6engine8families8Families6*
+.text._ZN8tailspan6engine8families8Families7*
 .text._ZN8tailspan6engine8families8Families9*
 .text._ZN8tailspan6engine8families9*
 .text._ZN8tailspan6export4http1*
@@ -977,7 +976,6 @@ SECTIONS { .text.used : { *(
 .text._ZN8tailspan6export5q*
 .text._ZN8tailspan6export5r*
 .text._ZN8tailspan6export6filter6*
-.text._ZN8tailspan6export7batcher7Batcher1*
 .text._ZN8tailspan6export7batcher7Batcher3*
 .text._ZN8tailspan6export7batcher7Batcher7*
 .text._ZN8tailspan6export7r*
@@ -1062,7 +1060,6 @@ SECTIONS { .text.used : { *(
 .text._ZN99_?LT?h*
 .text._ZN99_?LT?r*
 .text._ZN99_?LT?ta*
-.text._ZN9hashbrown3map1*
 .text._ZN9hashbrown3map28HashMap?LT?K?C?V?C?S?C?A?GT?1*
 .text._ZN9hashbrown3map28HashMap?LT?K?C?V?C?S?C?A?GT?3*
 .text._ZN9hashbrown3map28HashMap?LT?K?C?V?C?S?C?A?GT?6insert17h*
@@ -1072,12 +1069,21 @@ SECTIONS { .text.used : { *(
 .text._ZN9hashbrown3raw21RawI*
 .text._ZN9hashbrown3raw21RawTable?LT?T?C?A?GT?14reserve_rehash17h*
 .text._ZN9hashbrown3raw21RawTable?LT?T?C?A?GT?14reserve_rehash2*
-.text._ZN9hashbrown3raw21RawTable?LT?T?C?A?GT?2*
 .text._ZN9hashbrown3raw21RawTable?LT?T?C?A?GT?4*
 .text._ZN9hu*
 .text.__a*
 .text.__p*
-.text._mi_a*
+.text._mi_ab*
+.text._mi_arena_*
+.text._mi_arenas_c*
+.text._mi_arenas_f*
+.text._mi_arenas_page_a*
+.text._mi_arenas_page_f*
+.text._mi_arenas_page_try_f*
+.text._mi_arenas_page_u*
+.text._mi_arenas_t*
+.text._mi_at*
+.text._mi_au*
 .text._mi_b*
 .text._mi_d*
 .text._mi_f*
@@ -1094,7 +1100,6 @@ SECTIONS { .text.used : { *(
 .text._mi_page_e*
 .text._mi_page_f*
 .text._mi_page_m*
-.text._mi_page_n*
 .text._mi_page_r*
 .text._mi_page_s*
 .text._mi_page_t*
@@ -1114,7 +1119,6 @@ SECTIONS { .text.used : { *(
 .text._mi_theap_mai*
 .text._mi_theap_malloc_w*
 .text._mi_theap_pa*
-.text._mi_theap_profile_*
 .text._mi_theap_r*
 .text._mi_thread_d*
 .text._mi_thread_i*
@@ -1128,7 +1132,7 @@ SECTIONS { .text.used : { *(
 .text.analyzeA*
 .text.ap*
 .text.au*
-.text.balance*
+.text.ba*
 .text.bi*
 .text.btreeB*
 .text.btreeC*
@@ -1202,7 +1206,8 @@ SECTIONS { .text.used : { *(
 .text.ma*
 .text.memj*
 .text.mi_a*
-.text.mi_bb*
+.text.mi_bbitmap_s*
+.text.mi_bbitmap_t*
 .text.mi_bchunk_s*
 .text.mi_bchunk_t*
 .text.mi_bchunk_x*
@@ -1241,6 +1246,7 @@ SECTIONS { .text.used : { *(
 .text.nu*
 .text.o*
 .text.pageF*
+.text.pageI*
 .text.pagerA*
 .text.pagerF*
 .text.pagerL*

@@ -151,6 +151,7 @@ pub const fn hash_of(key: &[u8]) -> u64 {
     hash
 }
 
+/// Kept out of line, as [`Field::read_over`] is.
 #[inline(never)]
 pub fn rare<T: Default>(fields: &mut Option<Box<T>>) -> &mut T {
     fields.get_or_insert_default()
@@ -176,6 +177,7 @@ pub fn decode<'a, T: Shape<'a>>(raw: Raw<'a>) -> Lenient<T> {
 pub trait Field<'a>: Sized {
     fn read(parser: &mut Parser<'a>) -> Result<Self>;
 
+    /// Reads a value in place of this one.
     // A copy for each of several hundred fields would not fit the processor's cache.
     #[inline(never)]
     fn read_over(&mut self, parser: &mut Parser<'a>) -> Result<()> {

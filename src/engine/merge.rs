@@ -20,7 +20,7 @@ impl Engine {
         }
     }
 
-    /// Whether this engine knows none of the conversations, runs and sought children that `helper` met in `main`'s family.
+    /// Whether this engine knows none of the conversations, runs and sought children that `helper` met.
     pub fn can_merge(&self, helper: &Self, main: FileId, archive: &dyn Archive) -> bool {
         let is_new = |key: Key| self.conversations.get(key).is_none() && matches!(archive.conversation(key), Ok(None));
         let is_unclaimed = |run: &u128| !self.claims.contains_key(run) && matches!(archive.claim(*run), Ok(None));

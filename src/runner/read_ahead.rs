@@ -1,9 +1,9 @@
 //! Reads the next families of a backlog on other threads.
 //!
 //! A *helper* is a runner with no store, which knows one unread family and nothing else. It reads that family on the
-//! guess that no other input bears on it. When the family's turn comes, the main runner checks the guess, and takes over
-//! the helper's spans, conversations and positions. If the guess was wrong, as for a session that goes on from another
-//! file, it reads the family itself. So the output is the same with any number of threads.
+//! guess that no other input bears on it. When the family's turn comes, the main runner checks the guess, and takes
+//! over the helper's spans, conversations and positions. If the guess was wrong, as for a session that goes on from
+//! another file, it reads the family itself. So the output is the same with any number of threads.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -31,7 +31,10 @@ pub fn run(arguments: &ShowArgs, input: Input, screen: Screen) -> anyhow::Result
         return Err(UsageError("--follow takes either files or one pipe".into()).into());
     }
     let mut view = LiveView::new(arguments, screen, if pipe.is_some() { Time::default() } else { options.since });
-    if arguments.selection.since.is_none() && options.since == Time::default() && !paths.iter().all(|path| path.is_file()) {
+    if arguments.selection.since.is_none()
+        && options.since == Time::default()
+        && !paths.iter().all(|path| path.is_file())
+    {
         options.since = Time::now() - LOOK_BACK;
     }
     let mut runner = Runner::new(roots, options, Store::temporary()?)?;

@@ -11,7 +11,7 @@ mod values;
 use std::borrow::Cow;
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, BuildError, Input, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError, Input, MatchKind};
 use regex::{Captures, Regex};
 
 pub use names::SecretName;
@@ -46,8 +46,10 @@ impl Redactor {
             .collect();
         // The first alternative that matches wins, so a secret goes before any other that it opens with.
         secrets.sort_unstable_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let variables = (!secrets.is_empty()).then(|| any_of(&secrets)).transpose()?;
-        let built_in = BuiltIn { shapes: any_of(&shapes::markers())?, names: any_of(&names::MARKERS)?, variables };
+        // A variable can hold a whole private key, for which a DFA would take megabytes.
+        let variables = (!secrets.is_empty()).then(|| any_of(&secrets, AhoCorasickKind::ContiguousNFA)).transpose()?;
+        let markers = |markers: &[&str]| any_of(markers, AhoCorasickKind::DFA);
+        let built_in = BuiltIn { shapes: markers(&shapes::markers())?, names: markers(&names::MARKERS)?, variables };
         Ok(Self { built_in: Some(built_in), added })
     }
 
@@ -86,8 +88,8 @@ impl Redactor {
 }
 
 /// Not a `Regex`, whose cache threads would contend for.
-fn any_of(literals: &[&str]) -> Result<AhoCorasick, BuildError> {
-    AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(literals)
+fn any_of(literals: &[&str], kind: AhoCorasickKind) -> Result<AhoCorasick, BuildError> {
+    AhoCorasick::builder().kind(Some(kind)).match_kind(MatchKind::LeftmostFirst).build(literals)
 }
 
 /// Secrets that overlap get one mask.
