@@ -31,7 +31,11 @@ use config::{Environment, Parsed, UsageError};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// How long freed memory stays with the process. The default of a second adds 2 MB to the peak, and is no faster.
+const PURGE_DELAY_MILLISECONDS: std::ffi::c_long = 10;
+
 fn main() -> ExitCode {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MILLISECONDS);
     let mut environment = Environment::of_process();
     let outcome = match config::parse(&mut environment) {
         Ok(Parsed { command, warnings, sources }) => {

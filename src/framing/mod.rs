@@ -3,12 +3,11 @@
 pub mod container;
 pub mod json;
 
+use std::borrow::Cow;
 use std::fmt;
 
 use json::{Framer, MAX_LINE_BYTES};
 use serde::{Deserialize, Serialize};
-
-use crate::model::attribute::Name;
 
 /// What reading has found out about one input so far. It is saved with the input's position.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,7 +15,7 @@ use crate::model::attribute::Name;
 pub struct DecoderState {
     pub framer: Framer,
     /// The name of the input's format, once a record has shown it.
-    pub format: Option<Name>,
+    pub format: Option<Cow<'static, str>>,
     /// The key of the latest record's conversation.
     pub conversation: Option<u64>,
     /// Why nothing has been read, while there is no `format`.

@@ -17,7 +17,7 @@ const GUESSED_FOLDER_BYTES: u64 = 256 << 10;
 #[derive(Debug, Default)]
 pub struct IdleFileIndex {
     /// By main file.
-    folders: BTreeMap<FileId, Folder>,
+    folders: BTreeMap<FileId, Box<Folder>>,
     /// The main files whose children are in memory.
     loaded: BTreeSet<FileId>,
     /// Those of them whose folders are not watched yet.
