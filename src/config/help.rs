@@ -27,7 +27,9 @@ pub fn command() -> clap::Command {
         command.mut_args(|option| match first.iter().position(|key| option.get_id() == key) {
             Some(place) => option.help_heading(None).display_order(place),
             None if option.is_positional() => option,
-            None if reads_no_input && INPUT_OPTIONS.contains(&option.get_id().as_str()) => option.hide(true),
+            None if reads_no_input && INPUT_OPTIONS.contains(&option.get_id().as_str()) => {
+                option.help_heading("Accepted, with no effect on this command").hide_short_help(true)
+            }
             None if option.get_help_heading().is_some() => option.hide_short_help(true),
             None => option.help_heading("More options").hide_short_help(true),
         })

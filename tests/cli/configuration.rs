@@ -263,6 +263,17 @@ fn help_opens_with_the_few_options_that_matter() {
 }
 
 #[test]
+fn the_long_help_of_each_command_lists_the_options_that_all_accept() {
+    for command in COMMANDS {
+        let listed = captures(r"(?m)^  (?:-., |    )--([a-z-]+)", &output(&[command, "--help"]));
+        for option in ["format", "content", "redact", "no-redact", "prices", "span-names", "log-format", "config"] {
+            assert!(listed.contains(option), "{command} does not list --{option}");
+        }
+    }
+    assert_says(output(&["status", "--help"]).split_once("with no effect").unwrap().1, "--redact");
+}
+
+#[test]
 fn wrong_usage_exits_with_2_and_says_what_to_give() {
     let receiver = Receiver::start();
     let endpoint = format!("--endpoint={}", receiver.url());
