@@ -27,10 +27,14 @@ fn captures(pattern: &str, text: &str) -> BTreeSet<String> {
     Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
 }
 
+fn listed_options(help: &str) -> BTreeSet<String> {
+    captures(r"(?m)^  (?:-., |    )--([a-z-]+)", help)
+}
+
 /// The long options of all commands.
 fn options() -> BTreeSet<String> {
     let help: String = COMMANDS.map(|command| output(&[command, "--help"])).concat();
-    &captures(r"(?m)^  (?:-., |    )--([a-z-]+)", &help) - &BTreeSet::from(["help".to_owned()])
+    &listed_options(&help) - &BTreeSet::from(["help".to_owned()])
 }
 
 fn export(config: &str, variables: &[(&str, &str)], flags: &[&str]) -> Outcome {
@@ -256,16 +260,16 @@ fn help_opens_with_the_few_options_that_matter() {
     for (command, needed) in [("show", "failed"), ("watch", "endpoint"), ("exec", "output"), ("status", "state-dir")] {
         let help = output(&[command, "--help"]);
         let first = captures(r"(?s)\nOptions:\n(.*?)\n\n[A-Z]", &help).pop_first().unwrap();
-        let first = captures(r"(?m)^  (?:-., |    )--([a-z-]+)", &first);
+        let first = listed_options(&first);
         assert!(first.len() <= 10 && first.contains(needed), "{help}");
-        assert_eq!(captures(r"(?m)^  (?:-., |    )--([a-z-]+)", &output(&[command, "-h"])), first);
+        assert_eq!(listed_options(&output(&[command, "-h"])), first);
     }
 }
 
 #[test]
 fn the_long_help_of_each_command_lists_the_options_that_all_accept() {
     for command in COMMANDS {
-        let listed = captures(r"(?m)^  (?:-., |    )--([a-z-]+)", &output(&[command, "--help"]));
+        let listed = listed_options(&output(&[command, "--help"]));
         for option in ["format", "content", "redact", "no-redact", "prices", "span-names", "log-format", "config"] {
             assert!(listed.contains(option), "{command} does not list --{option}");
         }
